@@ -11,7 +11,7 @@ from runwatch._events import MAX_TIME_US, MAX_TOKENS, End, Event, SpanEvent, Sta
 from runwatch._masking import mask_text
 from runwatch._transport import Line
 from runwatch_processors.core.records import Rejected
-from runwatch_processors.dialects.translate import translate_live
+from runwatch_processors.dialects.live import translate_live
 from runwatch_processors.secrets import masked, may_hold_secret
 
 MAX_NESTING = 128

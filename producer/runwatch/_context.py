@@ -61,6 +61,11 @@ def parent(*, for_run: bool = False) -> Place | None:
     return place or _inherited()
 
 
+def is_traced() -> bool:
+    """Whether a call that begins here may be recorded."""
+    return parent() is not None
+
+
 def activate(place: Place | None) -> None:
     """Make it the current span. OpenTelemetry's spans beneath it then join the run, unless they have a parent."""
     current.set(place)

@@ -1,25 +1,12 @@
 """Exceptions as the `error` of a span."""
 
-import signal
-import sys
 from collections.abc import Iterator
 
-from runwatch._events import Error, Outcome
+from runwatch._events import Error
 from runwatch._values import capture_text
 
 _MAX_MESSAGE_BYTES = 64 * 2**10
 _MAX_CHAIN = 16
-
-
-def outcome_of(exception: BaseException) -> Outcome:
-    if _raised_by_sigterm_handler(exception):
-        return "cancelled"
-    if isinstance(exception, GeneratorExit) or (isinstance(exception, SystemExit) and not exception.code):
-        return "ok"
-    asyncio = sys.modules.get("asyncio")  # slow to import, and a program without it has no tasks to cancel
-    if isinstance(exception, KeyboardInterrupt) or (asyncio and isinstance(exception, asyncio.CancelledError)):
-        return "cancelled"
-    return "failed"
 
 
 def describe(exception: BaseException) -> Error:
@@ -52,14 +39,6 @@ def chain(exception: BaseException) -> Iterator[BaseException]:
             return
         yield link
         link = link.exceptions[0] if isinstance(link, BaseExceptionGroup) else link.__cause__ or link.__context__
-
-
-def _raised_by_sigterm_handler(exception: BaseException) -> bool:
-    """The host's own handler is not wrapped, so it is known by its frame."""
-    import traceback
-
-    handler = getattr(signal.getsignal(signal.SIGTERM), "__code__", None)
-    return any(frame.f_code is handler for frame, _ in traceback.walk_tb(exception.__traceback__))
 
 
 def _http_status(exception: BaseException) -> int | None:

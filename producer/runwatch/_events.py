@@ -14,6 +14,7 @@ MAX_TIME_US = 4_102_444_800_000_000  # the year 2100, which catches nanoseconds
 Microseconds = Annotated[int, Meta(ge=0, le=MAX_TIME_US, description="Microseconds since the Unix epoch")]
 MAX_TOKENS = 10**12
 Tokens = Annotated[int, Meta(ge=0, le=MAX_TOKENS)]
+Dollars = Annotated[float, Meta(ge=0, le=1e12)]
 
 Kind = Literal["agent", "step", "llm", "tool", "http"]
 Outcome = Literal["ok", "failed", "cancelled", "lost"]
@@ -27,6 +28,7 @@ class Error(_Record, kw_only=True):
     """Why a span did not end well. `cause_id` is the child that raised it, or the span itself if it began there."""
 
     type: str = ""
+    classes: Annotated[list[str], Meta(description="The exception's class and its bases, each with its module")] = []
     message: str = ""
     traceback: str = ""
     http_status: Annotated[int, Meta(ge=100, le=999)] | None = None
@@ -42,15 +44,23 @@ class Usage(_Record, kw_only=True):
     cache_write_tokens: Tokens = 0
     cache_write_1h_tokens: Tokens = 0
     reasoning_tokens: Tokens = 0
+    details: Annotated[dict[str, Tokens], Meta(description="Other counts, by genai-prices' names for units")] = {}
 
 
 class ModelCall(_Record, kw_only=True):
-    """What a span of kind `llm` adds. Leave `usage` out when it is unknown."""
+    """What a span of kind `llm` adds. Send `usage` or `provider_usage`, or neither when the usage is unknown.
+
+    A span of kind `agent` may have one too. It counts only if no call beneath the agent reports usage.
+    """
 
     model: str = ""
     provider: str = ""
     params: Any = None
     usage: Usage | None = None
+    provider_usage: Annotated[Any, Meta(description="The usage object of the provider's reply, as it came")] = None
+    estimated_usage: Annotated[Usage | None, Meta(description="For a call with no usage whose text is withheld")] = None
+    tool_uses: Annotated[dict[str, Tokens], Meta(description="Uses of the provider's own tools, by their type")] = {}
+    cost_usd: Annotated[Dollars | None, Meta(description="What the call cost, if the sender knows")] = None
     service_tier: str = ""
     first_token_ms: Annotated[float, Meta(ge=0, le=1e12)] | None = None
 
@@ -66,7 +76,9 @@ class RunContext(_Record, kw_only=True):
     version: str = ""
     labels: dict[str, str] = field(default_factory=dict)
     plan: list[str] = field(default_factory=list)
-    budget_usd: Annotated[float, Meta(ge=0, le=1e12)] | None = None
+    budget_usd: Dollars | None = None
+    parent_run_id: Annotated[RunId | None, Meta(description="The run that started this one")] = None
+    trace_id: Annotated[RunId | None, Meta(description="The trace around the run, if its id is not the run's")] = None
 
 
 class OtelEvent(_Record, kw_only=True):

@@ -11,6 +11,7 @@ from runwatch._context import Place
 from runwatch._events import MAX_TOKENS, End, Error, Kind, ModelCall, Outcome, RunContext, Snapshot, Start, Usage
 from runwatch._guard import guarded
 from runwatch._ids import new_run_id, new_span_id, now_us
+from runwatch._outcomes import outcome_of
 from runwatch._values import capture, capture_name, capture_text
 
 _REMEMBERED_CHILD_ERRORS = 64
@@ -101,7 +102,7 @@ class Span(Place):
         _open_spans.pop(self._span_id, None)
         status: Outcome = "ok"
         try:
-            if exception is not None and (status := _errors.outcome_of(exception)) != "ok":
+            if exception is not None and (status := outcome_of(exception)) != "ok":
                 self._blame(exception)
             elif self._error is not None:
                 status = self._outcome or "failed"
@@ -156,6 +157,7 @@ class LlmCall(Span):
 
     _kind = "llm"
     _usage: Usage | None = None
+    _cost_usd: float | None = None
 
     def __init__(self, model: str, provider: str, input: object, params: object) -> None:
         super().__init__(model, input)
@@ -172,10 +174,11 @@ class LlmCall(Span):
         cache_read_tokens: int | None = None,
         cache_write_tokens: int | None = None,
         reasoning_tokens: int | None = None,
+        cost_usd: float | None = None,
     ) -> None:
         """Record what the call used, at once or as it becomes known.
 
-        Input includes cached tokens, and output includes reasoning tokens.
+        Input includes cached tokens, and output includes reasoning tokens. Give `cost_usd` if you know it.
         """
         counts = {
             "input_tokens": input_tokens,
@@ -185,10 +188,15 @@ class LlmCall(Span):
             "reasoning_tokens": reasoning_tokens,
         }
         given = {name: _tokens(count) for name, count in counts.items() if count is not None}
-        self._usage = replace(self._usage or Usage(), **given)
+        if given:
+            self._usage = replace(self._usage or Usage(), **given)
+        if cost_usd is not None:
+            self._cost_usd = _dollars(cost_usd)
 
     def _model_call(self) -> ModelCall:
-        return ModelCall(model=self._model, provider=self._provider, params=self._params, usage=self._usage)
+        return ModelCall(
+            model=self._model, provider=self._provider, params=self._params, usage=self._usage, cost_usd=self._cost_usd
+        )
 
 
 class Run(Span):
@@ -267,3 +275,9 @@ def _tokens(count: int) -> int:
     if not 0 <= int(count) <= MAX_TOKENS:
         raise ValueError(f"{count} is not a count of tokens")
     return int(count)
+
+
+def _dollars(amount: float) -> float:
+    if not 0 <= float(amount) <= 1e12:
+        raise ValueError(f"{amount} is not a cost in dollars")
+    return float(amount)

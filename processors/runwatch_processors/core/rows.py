@@ -13,7 +13,7 @@ from runwatch._events import Kind
 
 SpanStatus = Literal["running", "ok", "failed", "cancelled", "lost"]
 RunStatus = Literal["running", "ok", "failed", "cancelled", "lost", "partial"]
-CostStatus = Literal["no_usage", "no_price", "priced"]
+CostStatus = Literal["no_usage", "no_price", "priced", "reported"]
 
 # How much of an error's message a run row, and a span in memory, holds.
 MESSAGE_CHARS = 2000
@@ -38,11 +38,21 @@ class Metered(_Row, kw_only=True):
     reasoning_tokens: int | None = None
     cost_usd: Decimal | None = None
     cost_status: CostStatus = field(default_factory=lambda: "no_usage")  # a factory, so that it is written out
+    # For a call whose cost or usage is unknown: what budgets and spend rules count in its place.
+    estimated_usd: Decimal | None = None
+    estimated_tokens: int | None = None
+    original_usd: Decimal | None = None  # for a call that has been repriced: what alerts had counted for it
     first_token_ms: float | None = None
 
     @property
     def has_usage(self) -> bool:
         return self.input_tokens is not None or self.output_tokens is not None
+
+    @property
+    def spend_usd(self) -> Decimal:
+        """What alerts count for the call. Repricing never raises it, so correcting the past wakes nobody."""
+        spend = (self.estimated_usd or Decimal(0)) if self.cost_usd is None else self.cost_usd
+        return spend if self.original_usd is None else min(spend, self.original_usd)
 
 
 class Span(Metered, kw_only=True):
@@ -68,6 +78,10 @@ class Span(Metered, kw_only=True):
     labels: dict[str, str] = field(default_factory=dict)
     plan: list[str] = field(default_factory=list)
     budget_usd: float | None = None
+    parent_run_id: str = ""
+    trace_id: str = ""
+    billing: str = ""  # what pricing needs besides the columns above, as JSON. Empty in format version 1
+    is_blank: bool = False  # a model span that ended well, with no sign that a model answered
     error_type: str = ""
     error_class: str = ""
     error_message: str = ""
@@ -93,6 +107,9 @@ class Span(Metered, kw_only=True):
 class Amendment(Metered, kw_only=True):
     revision: int
     counted: bool  # false for a span that only repeats another's call
+    same_as: str = ""  # of a repeat: the span that counts, if there is just one
+    parent_id: str = ""  # of a counted call: the span in which it was made, by the outermost of its twins
+    sub_agent: str = ""  # the nearest agent span above the call, unless that is the run's root
 
 
 class RunRow(_Row, kw_only=True):
@@ -109,6 +126,10 @@ class RunRow(_Row, kw_only=True):
     started_us: int
     ended_us: int | None
     span_count: int
+    is_wrapper: bool = False  # only a request or a process, with no agent's work of its own. It is in no list of runs
+    root_agent: str = ""  # the name of the root span, if that is an agent
+    parent_run_id: str = ""
+    trace_id: str = ""
     llm_calls: int = 0
     llm_errors: int = 0
     tool_calls: int = 0

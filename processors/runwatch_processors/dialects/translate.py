@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from runwatch._events import End, Error, Event, Kind, Log, Otel, OtelEvent, Outcome, RunContext, Start
+from runwatch._events import End, Event, Kind, Log, OtelEvent, RunContext, Start
 from runwatch._messages import first
-from runwatch._usage import tokens
 from runwatch._wire import as_text
 from runwatch_processors.dialects import content, logfire
 from runwatch_processors.dialects.genai import GENAI, INPUT, OUTPUT, Dialect, dig_older_forms, message_event
@@ -14,14 +13,12 @@ from runwatch_processors.dialects.model_call import read_model_call
 from runwatch_processors.dialects.openinference import OPENINFERENCE
 from runwatch_processors.dialects.openlit import OPENLIT
 from runwatch_processors.dialects.openllmetry import OPENLLMETRY
+from runwatch_processors.dialects.outcome import read_outcome
 from runwatch_processors.dialects.span import OtelSpan
 from runwatch_processors.dialects.vercel import VERCEL
 
 _DIALECTS = (OPENINFERENCE, LANGFUSE, LANGSMITH, VERCEL, OPENLLMETRY, OPENLIT)
 _LABEL = "runwatch.label."
-_CANCELLATIONS = frozenset({"CancelledError", "KeyboardInterrupt", "AbortError"})
-# Exceptions by which a generator closes, or a graph pauses or hands over.
-_CONTROL_FLOW = frozenset({"GeneratorExit", "GraphInterrupt", "ParentCommand", "CallDeferred", "ApprovalRequired"})
 
 
 def translate_span(span: OtelSpan) -> list[Event]:
@@ -37,7 +34,7 @@ def translate_span(span: OtelSpan) -> list[Event]:
     if span.ended_us is None:
         return [Start(**fields, time_us=span.started_us, attributes=_attributes(span, kind))]
     output = span.take(dialect.reply if kind == "llm" else dialect.output)
-    status, error = _outcome(span, dialect)
+    status, error = read_outcome(span, dialect)
     end = End(
         **fields,
         started_us=span.started_us,
@@ -49,29 +46,6 @@ def translate_span(span: OtelSpan) -> list[Event]:
         attributes=_attributes(span, kind),
     )
     return [end, *(_event_log(span, event) for event in span.events)] if span.events else [end]
-
-
-def translate_live(event: Start | End) -> list[Event]:
-    """A span that the SDK's LiveSpanProcessor passed on as OpenTelemetry gave it."""
-    otel, context = event.otel or Otel(), event.context or RunContext()
-    told = {"deployment.environment.name": context.environment, "service.version": context.version}
-    span = OtelSpan(
-        trace_id=event.run_id,
-        span_id=event.span_id,
-        parent_id=event.parent_id or "",
-        name=event.name,
-        started_us=event.started_us if isinstance(event, End) else event.time_us,
-        ended_us=event.time_us if isinstance(event, End) else None,
-        remote_parent=event.remote_parent,
-        entry=event.entry,
-        failed=otel.failed,
-        status_message=otel.status_message,
-        scope=event.source,
-        resource=otel.resource | {name: value for name, value in told.items() if value},
-        attributes=event.attributes,
-        events=otel.events,
-    )
-    return translate_span(span)
 
 
 def translate_log(log: Log, event_name: str, body: Any) -> list[Event]:
@@ -164,30 +138,6 @@ def _attributes(span: OtelSpan, kind: Kind) -> dict[str, Any]:
         key: content.payload(value) if type(value) is str and "\\u" in value else value
         for key, value in attributes.items()
     }
-
-
-def _outcome(span: OtelSpan, dialect: Dialect) -> tuple[Outcome, Error | None]:
-    if not (span.failed or span.events or "error.type" in span.attributes):
-        return "ok", None
-    thrown = next((event for event in reversed(span.events) if event.name == "exception"), None)
-    exception = thrown.attributes if thrown else {}
-    failed = span.failed
-    if failed is None:
-        failed = "error.type" in span.attributes or as_text(exception.get("exception.escaped")).lower() == "true"
-    if not (failed or (thrown and dialect.exceptions_fail)):
-        return "ok", None
-    error_type = as_text(exception.get("exception.type") or span.attributes.get("error.type"))
-    short_type = error_type.rpartition(".")[2]
-    if short_type in _CONTROL_FLOW:
-        return "ok", None
-    span.events = [event for event in span.events if event is not thrown]
-    status = tokens(span.get(("http.response.status_code", "http.status_code"))) or tokens(error_type) or 0
-    return "cancelled" if short_type in _CANCELLATIONS else "failed", Error(
-        type=error_type,
-        message=as_text(exception.get("exception.message")) or span.status_message,
-        traceback=as_text(exception.get("exception.stacktrace")),
-        http_status=status if 400 <= status < 600 else None,
-    )
 
 
 def _event_log(span: OtelSpan, event: OtelEvent) -> Log:

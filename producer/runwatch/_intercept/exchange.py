@@ -14,6 +14,7 @@ from runwatch._ids import now_us
 from runwatch._intercept.model_apis import ModelReply, ModelRequest, read_reply, recognize
 from runwatch._intercept.streams import Stream
 from runwatch._messages import Json, first, parsed, split_request
+from runwatch._outcomes import outcome_of
 from runwatch._spans import Span
 from runwatch._values import capture, capture_name, capture_text
 
@@ -30,7 +31,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def is_watching() -> bool:
-    return not own_traffic.get() and _context.parent() is not None and _client.is_enabled()
+    return not own_traffic.get() and _context.is_traced() and _client.is_enabled()
 
 
 def begin(method: str, url: str, headers: Headers, body: object) -> "Exchange | None":
@@ -121,7 +122,7 @@ class Exchange(Span):
             waiting.pop(self._span_id, None)
             if not waiting:
                 _unread.pop(self._run_id, None)
-        if exception is not None and _errors.outcome_of(exception) == "ok":
+        if exception is not None and outcome_of(exception) == "ok":
             exception = None  # the caller stopped reading
         if exception is not None:
             self._last_us = now_us()
