@@ -131,8 +131,9 @@ def _checked(event: Event) -> Event:
         raise ValueError("the time is in the first weeks of 1970: it must be in microseconds - at `$.time_us`")
     # What can be decoded at one depth of the stack may not be encodable at another, so the limit is our own.
     if isinstance(event, SpanEvent):
-        payloads = [event.input, getattr(event, "output", None), event.llm and event.llm.params]
-        payloads += event.attributes.values()
+        payloads = [event.input, getattr(event, "output", None), *event.attributes.values()]
+        if event.llm is not None:
+            payloads += event.llm.params, event.llm.provider_usage
     else:
         payloads = [getattr(event, "state", None), *getattr(event, "attributes", {}).values()]
     if not _CONTAINERS.isdisjoint(map(type, payloads)):

@@ -2,17 +2,21 @@
 
 import base64
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from datetime import date
 from decimal import Decimal
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 import msgspec
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, WrapValidator, model_validator
 
 from runwatch_processors.core.alerts.rules import DEFAULT_RULES, RUN_KINDS, WINDOW_KINDS, Rule
-from runwatch_processors.core.pricing import Rates
+from runwatch_processors.core.pricing import ConfiguredPrice, PriceBook
+from runwatch_processors.core.pricing.rates import Rates
 from runwatch_server.config_file import Mistake, read_file
 from runwatch_sinks.alerts.channels import Alertmanager, Channel, Slack, Webhook
 
@@ -51,6 +55,13 @@ def _address(url: str) -> str:
     return url
 
 
+def _day(text: object) -> date:
+    if isinstance(text, str) and re.fullmatch(r"\d{4}-\d\d-\d\d", text):
+        with suppress(ValueError):
+            return date.fromisoformat(text)
+    raise ValueError(f"{text!r} is not a date. Write the year, month and day, as in 2026-03-31")
+
+
 def _metric_label(name: str) -> str:
     if name in _TAKEN_LABELS or not re.fullmatch(r"[a-zA-Z]\w*", name, re.ASCII):
         raise ValueError(f"{name!r} must be letters, digits and _, and none of: {', '.join(_TAKEN_LABELS)}")
@@ -66,10 +77,11 @@ class _Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _only_known_keys(cls, given: Any) -> Any:
-        allowed = ", ".join(cls.model_fields)
+        keys = [field.alias or name for name, field in cls.model_fields.items()]
+        allowed = ", ".join(keys)
         if not isinstance(given, dict):
             raise Mistake(f"it must be a mapping with some of these keys: {allowed}")
-        if unknown := [key for key in given if key not in cls.model_fields]:
+        if unknown := [key for key in given if key not in keys]:
             raise Mistake(f"there is no such key. Allowed: {allowed}", unknown[0])
         return {key: value for key, value in given.items() if value != ""}
 
@@ -79,17 +91,42 @@ class PriceConfig(_Section):
     output: _Price
     cache_read: _Price | None = None
     cache_write: _Price | None = None
+    cache_write_1h: _Price | None = None
+    tools: dict[str, _Price] = {}
+    first_day: Annotated[date, BeforeValidator(_day), Field(alias="from")] = date.min
+    last_day: Annotated[date, BeforeValidator(_day), Field(alias="until")] = date.max
 
-    def rates(self) -> Rates:
+    @model_validator(mode="after")
+    def _check_days(self) -> "PriceConfig":
+        if self.last_day < self.first_day:
+            raise Mistake(f"{self.last_day} is before `from`, which is {self.first_day}", "until")
+        return self
+
+    def price(self) -> ConfiguredPrice:
         read, write = (self.input if rate is None else rate for rate in (self.cache_read, self.cache_write))
-        return Rates(
+        rates = Rates(
             input=self.input,
             cache_read=read,
             cache_write=write,
-            cache_write_1h=write,
+            cache_write_1h=write if self.cache_write_1h is None else self.cache_write_1h,
             output=self.output,
             reasoning=self.output,
+            tools=self.tools,
         )
+        return ConfiguredPrice(rates, self.first_day, self.last_day)
+
+
+def _one_or_more_prices(given: object, read_list: Callable[[object], list[PriceConfig]]) -> list[PriceConfig]:
+    """One entry is read by itself, so that a mistake in it is not reported as being in a list."""
+    if not isinstance(given, list):
+        return [PriceConfig.model_validate(given)]
+    if not (entries := read_list(given)):
+        raise Mistake("the list has no price. Add one, or remove the model")
+    for (one, earlier), (other, later) in pairwise(sorted(enumerate(entries), key=lambda item: item[1].first_day)):
+        if later.first_day <= earlier.last_day:
+            remedy = "`until` is the last day of a price, so the next one's `from` must be later"
+            raise Mistake(f"its days overlap those of entry [{one}]. {remedy}", other)
+    return entries
 
 
 class ChannelConfig(_Section):
@@ -189,7 +226,7 @@ class Config(_Section):
     retention_days: Annotated[int, Field(ge=1)] | None = None
     payload_retention_days: Annotated[int, Field(ge=1)] | None = None
     metric_labels: list[Annotated[str, AfterValidator(_metric_label)]] = []
-    prices: dict[str, PriceConfig] = {}
+    prices: dict[str, Annotated[list[PriceConfig], WrapValidator(_one_or_more_prices)]] = {}
     channels: dict[_Name, ChannelConfig] = {}
     notify: _Texts = []
     rules: list[RuleConfig] = []
@@ -201,6 +238,10 @@ class Config(_Section):
             self._check_channels(rule.notify or (), "rules", index, "notify")
             if any(other.name == rule.name for other in self.rules[:index]):
                 raise Mistake(f"two rules are named {rule.name!r}", "rules", index, "name")
+        spellings: dict[str, str] = {}
+        for model in self.prices:
+            if (other_spelling := spellings.setdefault(model.lower(), model)) != model:
+                raise Mistake(f"it is the same model as {other_spelling!r}, since case is ignored", "prices", model)
         self.metric_labels = list(dict.fromkeys(self.metric_labels))
         return self
 
@@ -208,6 +249,9 @@ class Config(_Section):
         for name in names:
             if name not in self.channels:
                 raise Mistake(f"there is no channel {name!r}. Defined: {', '.join(self.channels) or 'none'}", *key)
+
+    def price_book(self) -> PriceBook:
+        return PriceBook({model: [entry.price() for entry in entries] for model, entries in self.prices.items()})
 
     def active_rules(self) -> list[Rule]:
         """The defaults, as the file changes them, and the file's own."""

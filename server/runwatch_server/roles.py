@@ -13,7 +13,6 @@ from fastapi import APIRouter
 
 from runwatch._spool import Spool, folder_for
 from runwatch_processors.core.assembler import Assembler
-from runwatch_processors.core.pricing import PriceBook
 from runwatch_processors.kafka_records import read_record
 from runwatch_processors.pipeline import Pipeline, Unavailable
 from runwatch_server.config import Config
@@ -139,7 +138,7 @@ def _open(settings: Settings, host: str, port: int, *sides: Side) -> tuple[Polic
 
 
 def _assembler_maker(settings: Settings, config: Config) -> Callable[[], Assembler]:
-    prices = PriceBook({model: price.rates() for model, price in config.prices.items()})
+    prices = config.price_book()
     return partial(Assembler, settings.patience(), prices, config.active_rules())
 
 

@@ -1,12 +1,12 @@
 import codecs
 import re
+from datetime import datetime
 from decimal import Decimal
 
 import pytest
 
 from runwatch._events import Usage
 from runwatch_processors.core.alerts.rules import DEFAULT_RULES, Rule
-from runwatch_processors.core.pricing import PriceBook
 from runwatch_server.config import read_config, read_rules
 from runwatch_server.problems import Problem
 from tests.support.processes import ROOT, runwatch
@@ -114,17 +114,50 @@ def test_a_server_refuses_to_start_on_a_mistake(tmp_path, role):
 
 
 def test_custom_prices_win_and_cover_dated_names(read):
-    prices = read("prices: {gpt-4o: {input: 1, output: 2, cache_read: 0.5}, 'llama*': {input: 0, output: 0}}").prices
-    book = PriceBook({name: price.rates() for name, price in prices.items()})
+    config = read("prices: {gpt-4o: {input: 1, output: 2, cache_read: 0.5}, 'llama*': {input: 0, output: 0}}")
+    book = config.price_book()
     usage = Usage(input_tokens=3_000_000, output_tokens=10**6, cache_read_tokens=10**6, cache_write_tokens=10**6)
 
     def cost(provider, model):
-        return book.rates(provider, model, "", 1_790_000_000 * 10**6).cost(usage)
+        return book.rates(provider, model, "", 1_790_000_000 * 10**6).cost(usage).usd
 
     assert cost("openai", "gpt-4o-2024-08-06") == cost("", "openai/GPT-4o") == Decimal("4.5")
     assert (cost("ollama", "llama3:8b"), cost("openai", "gpt-4o-mini")) == (0, Decimal("0.975"))
     assert [cost("", model) for model in ("meta/llama-3", "openrouter/meta/llama-3", "groq:llama-3")] == [0] * 3
     assert cost("", "openai:gpt-4o") == cost("", "azure/gpt-4o-20240806") == Decimal("4.5")
+
+
+def test_a_price_applies_from_its_first_day_to_its_last_in_utc(read):
+    book = read(
+        """
+        prices:
+          gpt-4o:
+            - {input: 2, output: 0, from: 2026-04-01, until: 2026-04-01}
+            - {input: 1, output: 0, from: 2026-03-01, until: 2026-03-31}
+        """
+    ).price_book()
+    moments = ["02-28T23:59:59", "03-01T00:00:00", "03-31T23:59:59", "04-01T00:00:00", "04-02T00:00:00"]
+    times_us = [int(datetime.fromisoformat(f"2026-{moment}Z").timestamp()) * 10**6 for moment in moments]
+    assert [book.rates("", "gpt-4o", "", at_us).input for at_us in times_us] == [2.5, 1, 1, 2, 2.5]
+
+
+@pytest.mark.parametrize(
+    ("entries", "message"),
+    [
+        ("{FREE, from: 2026-04-01, until: 2026-03-01}", "prices.m.until: 2026-03-01 is before `from`"),
+        ("[{FREE, until: 2026-04-01}, {FREE, from: 2026-04-01}]", "prices.m[1]: its days overlap those of entry [0]"),
+        ("[{FREE}, {FREE}]", "prices.m[1]: its days overlap"),
+        ("[{FREE}, {FREE, from: 2026-02-30}]", "prices.m[1].from: '2026-02-30' is not a date"),
+        ("{FREE, from: 1 April}", "prices.m.from: '1 April' is not a date"),
+        ("{FREE, to: 2026-04-01}", "prices.m.to: there is no such key. Allowed: input, "),
+        ("[]", "prices.m: the list has no price"),
+        ("{FREE}, M: {FREE}", "prices.M: it is the same model as 'm'"),
+    ],
+)
+def test_a_mistake_in_the_days_of_prices_is_named(read, entries, message):
+    with pytest.raises(Problem) as raised:
+        read("prices: {m: " + entries.replace("FREE", "input: 0, output: 0") + "}")
+    assert message in str(raised.value)
 
 
 def test_an_empty_value_is_no_stray_comma(read):

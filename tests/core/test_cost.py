@@ -7,7 +7,7 @@ import pytest
 from genai_prices import data_snapshot
 
 from runwatch._events import Error, Usage
-from runwatch_processors.core.pricing import _rates_of
+from runwatch_processors.core.pricing.rates import built_in_rates
 from tests.support.builders import T0_S, Trace, us
 from tests.support.stream import Stream, assemble, prices
 
@@ -17,7 +17,7 @@ def test_every_listed_model_costs_what_genai_prices_says():
     for provider in data_snapshot.get_snapshot().providers:
         for model in provider.models:
             price = model.get_prices(when)
-            if (rates := _rates_of(price)) is None:
+            if (rates := built_in_rates(model.id, price, pytest.fail, is_exact=True)).measures:
                 continue
             scale = rng.choice([1000, 300_000])  # the larger reaches the dearer tiers
             plain, read, written, hour, reply, thought = (rng.randrange(scale) for _ in range(6))
@@ -29,7 +29,7 @@ def test_every_listed_model_costs_what_genai_prices_says():
                 "output_tokens": reply + thought,
             }
             theirs = price.calc_price(genai_prices.Usage(**counts, output_reasoning_tokens=thought))["total_price"]
-            assert rates.cost(Usage(**counts, reasoning_tokens=thought)) == round(theirs, 12), (provider.id, model.id)
+            assert round(rates.cost(Usage(**counts, reasoning_tokens=thought)).usd, 12) == round(theirs, 12), model.id
             compared += 1
     assert compared > 1000
 
@@ -90,9 +90,10 @@ def test_an_embedding_needs_no_output_count():
     ],
 )
 def test_models_are_found_under_the_names_that_libraries_give_them(provider, model, same_as):
-    expected = prices().rates(*same_as, "", us(0))
-    assert expected is not None
-    assert prices().rates(provider, model, "", us(0)) == expected
+    usage = Usage(input_tokens=1000, output_tokens=100, cache_read_tokens=10)
+    expected = prices().rates(*same_as, "", us(0)).cost(usage)
+    assert expected.is_exact
+    assert prices().rates(provider, model, "", us(0)).cost(usage) == expected
 
 
 def test_a_self_hosted_model_does_not_get_a_hosted_ones_price():

@@ -16,6 +16,7 @@ Names = tuple[str, ...]
 INPUT, OUTPUT = "gen_ai.input.messages", "gen_ai.output.messages"
 ARGUMENTS, RESULT = "gen_ai.tool.call.arguments", "gen_ai.tool.call.result"
 USAGE = "runwatch.usage"  # a whole Usage, from a dialect that has no plain counts
+PROVIDER_USAGE = "runwatch.provider_usage"  # the provider's own object, where a dialect has kept it
 FIRST_TOKEN_S = "gen_ai.response.time_to_first_chunk"
 
 _MODEL_OPERATIONS = frozenset({"chat", "text_completion", "generate_content", "embeddings", "completion"})

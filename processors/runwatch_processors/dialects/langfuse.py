@@ -5,8 +5,8 @@ from datetime import datetime
 
 from runwatch._events import Kind, Usage
 from runwatch._messages import Json, first, parsed
-from runwatch._usage import read_usage, tokens
-from runwatch_processors.dialects.genai import FIRST_TOKEN_S, GENAI, USAGE, kind_by
+from runwatch._usage import tokens
+from runwatch_processors.dialects.genai import FIRST_TOKEN_S, GENAI, PROVIDER_USAGE, USAGE, kind_by
 from runwatch_processors.dialects.span import OtelSpan
 
 _PREFIX = "langfuse.observation."
@@ -17,7 +17,11 @@ def _dig(span: OtelSpan, kind: Kind) -> None:
     if span.attributes.get(f"{_PREFIX}level") == "ERROR":
         span.failed, span.status_message = True, span.status_message or span.text([f"{_PREFIX}status_message"])
     if kind == "llm":
-        span.found[USAGE] = _usage(parsed(span.attributes.get(f"{_PREFIX}usage_details")))
+        details = parsed(span.attributes.get(f"{_PREFIX}usage_details"))
+        if first(details, "input", "output") is None:
+            span.found[PROVIDER_USAGE] = details
+        else:
+            span.found[USAGE] = _from_buckets(details)
         _separate_tools(span)
         # Its metadata values are JSON, quotes and all.
         span.found["gen_ai.provider.name"] = span.text([f"{_PREFIX}metadata.ls_provider"]).strip('"') or None
@@ -41,10 +45,8 @@ def _separate_tools(span: OtelSpan) -> None:
         span.attributes[f"{_PREFIX}input"] = [message for message in messages if not is_definition(message)]
 
 
-def _usage(details: Json) -> Usage | None:
-    """Either the provider's own object, or buckets that do not overlap: `input`, `input_cache_read` and so on."""
-    if not isinstance(details, dict) or not ("input" in details or "output" in details):
-        return read_usage(details)
+def _from_buckets(details: dict[str, Json]) -> Usage:
+    """Buckets that do not overlap: `input`, `input_cache_read` and so on."""
 
     def total(*words: str) -> int:
         return sum(tokens(count) or 0 for name, count in details.items() if any(word in name for word in words))

@@ -4,8 +4,7 @@ import re
 
 from runwatch._events import Kind
 from runwatch._messages import parsed
-from runwatch._usage import read_usage
-from runwatch_processors.dialects.genai import GENAI, USAGE, kind_by
+from runwatch_processors.dialects.genai import GENAI, PROVIDER_USAGE, kind_by
 from runwatch_processors.dialects.span import OtelSpan
 
 _KIND = "langsmith.span.kind"
@@ -14,7 +13,7 @@ _REPR_AND_TRACEBACK = re.compile(r"""(\w+)\((['"]?)(.*?)\2\)\s*(Traceback .*)?""
 
 def _dig(span: OtelSpan, kind: Kind) -> None:
     if kind == "llm":
-        span.found[USAGE] = read_usage(parsed(span.attributes.get("langsmith.metadata.usage_metadata")))
+        span.found[PROVIDER_USAGE] = parsed(span.attributes.get("langsmith.metadata.usage_metadata"))
         # The other place for the cache is a Python repr.
         for name, count in re.findall(r"'(cache_\w+)': (\d+)", span.text(["gen_ai.usage.input_token_details"])):
             span.found[f"gen_ai.usage.{name}.input_tokens"] = count

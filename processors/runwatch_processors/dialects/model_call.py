@@ -4,7 +4,7 @@ from runwatch._events import ModelCall, Usage
 from runwatch._messages import Json, parsed
 from runwatch._usage import tokens
 from runwatch._wire import as_text
-from runwatch_processors.dialects.genai import FIRST_TOKEN_S, USAGE, Dialect, counts_cache_apart
+from runwatch_processors.dialects.genai import FIRST_TOKEN_S, PROVIDER_USAGE, USAGE, Dialect, counts_cache_apart
 from runwatch_processors.dialects.span import OtelSpan
 
 _REQUEST = "gen_ai.request."
@@ -21,11 +21,13 @@ def read_model_call(span: OtelSpan, dialect: Dialect, params: dict[str, Json]) -
         params["tools"] = list(map(parsed, tools)) if isinstance(tools, list) else parsed(tools)
     first_token_s = span.get((FIRST_TOKEN_S,))
     is_time = isinstance(first_token_s, int | float) and 0 <= first_token_s < 1e6
+    told = span.found.get(PROVIDER_USAGE)
     return ModelCall(
         model=span.text(dialect.model) or str(params.get("model") or ""),
         provider=span.text(dialect.provider),
         params=as_text(params) if params else None,
-        usage=span.found.get(USAGE) or read_counts(span, dialect),
+        usage=None if told else span.found.get(USAGE) or read_counts(span, dialect),
+        provider_usage=told or None,
         service_tier=span.text(dialect.service_tier),
         first_token_ms=first_token_s * 1000.0 if is_time else None,
     )

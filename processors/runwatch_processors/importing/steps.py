@@ -12,9 +12,8 @@ from typing import Any
 from msgspec import Struct, field
 from msgspec.structs import asdict
 
-from runwatch._events import End, Error, Event, ModelCall, RunContext, Snapshot, SpanEvent, Start, Usage
+from runwatch._events import End, Error, Event, ModelCall, RunContext, Snapshot, SpanEvent, Start
 from runwatch._messages import Json, first
-from runwatch._usage import read_usage, tokens
 from runwatch._values import capture, capture_name, capture_text
 from runwatch._wire import as_text
 from runwatch_processors.importing.timestamps import Timestamps
@@ -139,16 +138,23 @@ def _end(start: Start, time_us: int, status: str, details: Json) -> End:
             traceback=_text(first(told, "traceback")),
         )
     if (usage := first(told, "token_usage")) is not None:
-        end.kind, end.llm = "llm", _model_call(start, told, _lowered(usage))
+        end.kind, end.llm = "llm", _model_call(start, told, usage)
     return end
 
 
 def _model_call(start: SpanEvent, told: Json, usage: Json) -> ModelCall:
-    def named(*keys: str) -> str:
-        return capture_name(first(told, *keys) or first(usage, *keys) or first(_lowered(start.input), *keys) or "")
+    lowered = _lowered(usage)
 
-    counts = Usage(input_tokens=tokens(first(usage, "input")), output_tokens=tokens(first(usage, "output")))
-    return ModelCall(model=named("model", "model_name"), provider=named("provider"), usage=read_usage(usage) or counts)
+    def named(*keys: str) -> str:
+        return capture_name(first(told, *keys) or first(lowered, *keys) or first(_lowered(start.input), *keys) or "")
+
+    return ModelCall(
+        model=named("model", "model_name"),
+        provider=named("provider"),
+        service_tier=named("service_tier"),
+        # A log may have its keys in any case, and some providers' own keys have capitals.
+        provider_usage=capture(usage | lowered) if lowered else None,
+    )
 
 
 def _lowered(fields: Json) -> Json:

@@ -1,0 +1,121 @@
+"""Which rates apply to a call, by its provider, model, tier and time."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from functools import lru_cache
+from itertools import chain
+from typing import NamedTuple
+
+import genai_prices
+from genai_prices import data_snapshot
+from genai_prices.types import ModelInfo, Provider
+from msgspec.structs import replace
+
+from runwatch_processors.core.alerts.rules import matches
+from runwatch_processors.core.pricing.rates import Rates, built_in_rates
+
+_MINUTE_US = 60_000_000
+_MAX_NAME_CHARS = 256
+_SELF_HOSTED = frozenset({"ollama", "vllm", "lmstudio", "lm_studio", "llama.cpp", "llamacpp", "sglang", "local"})
+# These may stand for any host that speaks their API, or sell others' models at the maker's price.
+_PASS_THROUGH = frozenset({"openai", "anthropic", "google", "aws", "azure", "openrouter"})
+_BEDROCK_ID = re.compile(r"([a-z-]+\.)?(anthropic|amazon|meta|mistral|cohere|ai21|deepseek|openai|qwen|writer)\.")
+_DATE_SUFFIX = re.compile(r"-\d{4}-?\d\d-?\d\d$")
+
+
+class ConfiguredPrice(NamedTuple):
+    """The days are in UTC, and both are included."""
+
+    rates: Rates
+    first_day: date = date.min
+    last_day: date = date.max
+
+
+class PriceBook:
+    def __init__(self, configured: Mapping[str, Sequence[ConfiguredPrice]] | None = None) -> None:
+        """`configured` prices win. Their names may have a `*`, and also stand for a name with a provider or a date."""
+        self._configured = [(name.lower(), price) for name, prices in (configured or {}).items() for price in prices]
+        self._providers = data_snapshot.get_snapshot().providers
+        self._model = lru_cache(4096)(self._find_model)
+        self._rates = lru_cache(4096)(self._find_rates)
+
+    def rates(
+        self, provider: str, model: str, tier: str, at_us: int, speed: str = "", region: str = ""
+    ) -> Rates | None:
+        """The rates at the time of the call: prices change with the date, and some with the hour."""
+        if len(provider) + len(model) > _MAX_NAME_CHARS:
+            return None
+        return self._rates(provider, model, tier, speed, region, at_us // _MINUTE_US)
+
+    def _find_rates(self, provider: str, model: str, tier: str, speed: str, region: str, minute: int) -> Rates | None:
+        provider, model, when = provider.lower(), model.lower(), datetime.fromtimestamp(minute * 60, UTC)
+        terms = {"processing" if tier == "batch" else "service_tier": tier, "speed": speed, "inference_geo": region}
+        built_in = self._find_built_in(provider, model, {key: value for key, value in terms.items() if value}, when)
+        if (configured := self._find_configured(model, when.date())) is None:
+            return built_in
+        return configured if built_in is None else replace(configured, tools={**built_in.tools, **configured.tools})
+
+    def _find_configured(self, model: str, day: date) -> Rates | None:
+        current = {name: price.rates for name, price in self._configured if price.first_day <= day <= price.last_day}
+        parts = _with_slash(model).split("/")
+        tails = [model, *("/".join(parts[first:]) for first in range(len(parts)))]
+        names = [name for tail in tails for name in (tail, _DATE_SUFFIX.sub("", tail))]
+        exact = (current[name] for name in names if name in current)
+        fitting = (rates for name in names for pattern, rates in current.items() if matches(pattern, name))
+        return next(chain(exact, fitting), None)
+
+    def _find_built_in(self, provider_name: str, name: str, terms: dict[str, str], when: datetime) -> Rates | None:
+        if (found := self._model(provider_name, name)) is None:
+            return None
+        provider, model = found
+        if provider.id == "groq" and terms.get("service_tier") == "flex":
+            del terms["service_tier"]  # it has higher limits, at the same price
+        # A model that is found under another provider has that provider's standard rates, but not its tiers.
+        variants = model.price_variants if any(model is own for own in provider.models) else None
+        listed = [each.when for each in variants or () if each.constraint is None or each.constraint.active(when)]
+        known = {key: value for key, value in terms.items() if {key: value} in listed}
+        price = model.get_prices(when, known)
+        host = data_snapshot.find_provider_by_id(self._providers, provider_name)
+        is_hosts_own = host is None or host is provider or host.id in _PASS_THROUGH
+        # Perplexity's fee for a request varies, and the library lists the highest.
+        has_guess = provider.id == "perplexity" and price.requests_kcount is not None
+
+        def calculate(usage: genai_prices.Usage) -> Decimal:
+            return model.calc_price(usage, provider, genai_request_timestamp=when, price_context=known).total_price
+
+        return built_in_rates(model.id, price, calculate, is_exact=known == terms and is_hosts_own and not has_guess)
+
+    def _find_model(self, provider: str, model: str) -> tuple[Provider, ModelInfo] | None:
+        # A snapshot remembers every name that it is asked for, without a bound, so each search gets its own.
+        snapshot = data_snapshot.DataSnapshot(self._providers, from_auto_update=False)
+        for provider_id, name in _readings(provider, model):
+            try:
+                return snapshot.find_provider_model(name, None, provider_id, None)
+            except LookupError:
+                continue
+        return None
+
+
+def _with_slash(model: str) -> str:
+    """Some frameworks write "openai:gpt-4o"."""
+    return re.sub(r"^(?!ft:)([a-z_-]+):(?=[a-z])", r"\1/", model)
+
+
+def _readings(provider: str, model: str) -> Iterator[tuple[str | None, str]]:
+    """Ways to read a provider and a model's name, the most literal first."""
+    model = _with_slash(model)
+    prefix, _, bare = model.rpartition("/")
+    if provider in _SELF_HOSTED or prefix in _SELF_HOSTED:
+        return
+    for provider_id in dict.fromkeys(filter(None, (provider, provider.partition(".")[0]))):
+        yield provider_id, model
+        yield provider_id, bare
+    if prefix:
+        first, _, rest = model.partition("/")
+        yield first, rest
+    if _BEDROCK_ID.match(bare):
+        yield "aws", bare
+    yield None, bare
+    yield "openai", bare  # the library guesses no provider for its embedding models

@@ -1,0 +1,185 @@
+"""All that a call is billed for: its tokens, the provider's tools, its tier, and any cost that the sender reported."""
+
+import re
+from decimal import Decimal
+from functools import lru_cache
+from itertools import islice
+
+from genai_prices.data_units import unit_data
+from msgspec import Struct
+from msgspec.structs import replace
+
+from runwatch._events import MAX_TOKENS, ModelCall, Usage
+from runwatch._messages import Json, first
+from runwatch._usage import tokens
+from runwatch_processors.core.usage.counts import as_usage, is_implied, read_counts
+
+# Our names for the providers' tools, and the units by which genai-prices has their rates.
+TOOL_UNITS = {
+    "web_search": "web_searches",
+    "file_search": "storage_searches",
+    "x_search": "social_searches",
+    "code_interpreter": "code_executions",
+}
+_TOOLS_BY_UNIT = {unit: tool for tool, unit in TOOL_UNITS.items()}
+_OUTPUT_MODALITIES = frozenset(f"output_{modality}_tokens" for modality in ("text", "audio", "image", "video"))
+_CACHED_MODALITIES = {"cache_audio_read_tokens": "input_audio_tokens", "cache_image_read_tokens": "input_image_tokens"}
+_STANDARD = frozenset(
+    {"default", "standard", "auto", "on_demand", "unspecified", "traffic_type_unspecified", "global", "not_available"}
+)
+_BILLS_SEARCH_BY_PROMPT = re.compile(r"gemini-[12]\.")
+_MAX_ITEMS = 64
+_MAX_NAME_CHARS = 64
+_MAX_USD = 1e12
+_TICKS_PER_USD = 10**10
+
+
+class Part(Struct, omit_defaults=True, gc=False):
+    """One of several requests that the provider made to answer a call."""
+
+    usage: Usage
+    model: str = ""  # if it is not the call's
+    may_be_free: bool = False
+
+
+class Bill(Struct, omit_defaults=True, gc=False):
+    """What pricing needs besides a span's columns. It is stored as `Span.billing`, so fields may only be added."""
+
+    tier: str = ""  # these three are empty for the standard one
+    speed: str = ""
+    region: str = ""
+    cache_write_1h_tokens: int = 0
+    details: dict[str, int] = {}
+    itemized: bool = False  # the output was reported by modality, so what `details` does not name is text
+    tools: dict[str, int] = {}
+    parts: list[Part] = []  # if there are any, the span's columns are their sum
+    reported_usd: Decimal | None = None
+    estimate: Usage | None = None  # from the text, for the counts that are missing
+
+
+def read_bill(call: ModelCall) -> tuple[Usage | None, Bill]:
+    """The usage is None if the call reported no count of tokens. `call.usage` wins over the provider's object."""
+    bill, usage, told = Bill(), call.usage, call.provider_usage
+    if call.service_tier:
+        bill.tier = _variant(call.service_tier)
+    if call.cost_usd is not None:
+        bill.reported_usd = dollars(call.cost_usd)
+    if isinstance(told, dict):
+        if usage is None:
+            usage = as_usage(read_counts(told, call.model))
+        _add_terms(bill, told)
+    if call.tool_uses:
+        for tool, uses in islice(call.tool_uses.items(), _MAX_ITEMS):
+            _add_tool(bill, tool, uses)
+    if usage is not None:
+        usage = _with_parts_included(usage)
+        bill.cache_write_1h_tokens = usage.cache_write_1h_tokens
+        if usage.details:
+            _add_details(bill, usage)
+    if "web_search" in bill.tools and _BILLS_SEARCH_BY_PROMPT.search(call.model):
+        bill.tools["web_search"] = 1
+    if usage is None or (usage.input_tokens is None and usage.output_tokens is None):
+        return None, bill
+    if told is not None and (others := _uncounted_iterations(first(told, "iterations"), call.model)):
+        bill.parts = [Part(replace(usage, details=bill.details)), *others]
+        usage = _sum([part.usage for part in bill.parts])
+    return usage, bill
+
+
+def dollars(amount: Json) -> Decimal | None:
+    """An amount of money, if it is one."""
+    return Decimal(repr(amount)) if type(amount) in (int, float) and 0 <= amount <= _MAX_USD else None
+
+
+def reported_cost(usage: dict[str, Json]) -> Decimal | None:
+    """What xAI, Perplexity or OpenRouter says that it charged."""
+    if type(ticks := usage.get("cost_in_usd_ticks")) is int and 0 <= ticks <= _MAX_USD * _TICKS_PER_USD:
+        return Decimal(ticks) / _TICKS_PER_USD
+    if (told := usage.get("cost")) is None:
+        return None
+    cost = dollars(told.get("total_cost") if isinstance(told, dict) else told)
+    if cost is None or usage.get("is_byok") is not True:
+        return cost
+    # With the user's own key, `cost` is only OpenRouter's fee, and the provider bills the rest.
+    upstream = dollars(first(usage.get("cost_details"), "upstream_inference_cost"))
+    return None if upstream is None else cost + upstream
+
+
+def _add_terms(bill: Bill, usage: dict[str, Json]) -> None:
+    bill.tier = bill.tier or _variant(first(usage, "service_tier", "serviceTier", "trafficType", "traffic_type"))
+    bill.speed, bill.region = _variant(usage.get("speed")), _variant(usage.get("inference_geo"))
+    if bill.reported_usd is None:
+        bill.reported_usd = reported_cost(usage)
+    if isinstance(groundings := usage.get("grounding_tool_count"), list):
+        for grounding in groundings[:_MAX_ITEMS]:
+            _add_tool(bill, str(first(grounding, "type")), tokens(first(grounding, "count")) or 0)
+
+
+def _variant(name: Json) -> str:
+    if not isinstance(name, str) or (name := name[:_MAX_NAME_CHARS].lower()) in _STANDARD:
+        return ""
+    return str(name.removeprefix("on_demand_"))  # Vertex AI's ON_DEMAND_FLEX is the tier `flex`
+
+
+def _add_tool(bill: Bill, tool: str, uses: int) -> None:
+    """The same uses may be both in the usage object and counted from the reply."""
+    tool = "web_search" if tool == "google_search" else tool[:_MAX_NAME_CHARS].removesuffix("_call")
+    if uses:
+        bill.tools[tool] = max(uses, bill.tools.get(tool, 0))
+
+
+def _add_details(bill: Bill, usage: Usage) -> None:
+    bill.itemized = not _OUTPUT_MODALITIES.isdisjoint(usage.details)
+    for unit, count in usage.details.items():
+        # That none of the audio was cached is worth keeping: genai-prices will not assume it.
+        if not count and not usage.details.get(_CACHED_MODALITIES.get(unit, "")):
+            continue
+        if unit in _TOOLS_BY_UNIT:
+            _add_tool(bill, _TOOLS_BY_UNIT[unit], count)
+        elif len(bill.details) < _MAX_ITEMS and _is_billed_apart(unit := unit[:_MAX_NAME_CHARS]):
+            bill.details[unit] = count
+
+
+@lru_cache(256)
+def _is_billed_apart(unit: str) -> bool:
+    return unit not in unit_data or not is_implied(unit)
+
+
+def _uncounted_iterations(iterations: Json, model: str) -> list[Part]:
+    """Anthropic's top-level counts leave out compactions, advisors, and attempts by a model that then declined."""
+    if not isinstance(iterations, list):
+        return []
+    answerer = next((first(each, "model") for each in iterations if first(each, "type") == "fallback_message"), None)
+    parts = []
+    for iteration in iterations:
+        kind, its_model = first(iteration, "type"), first(iteration, "model")
+        declined = kind == "message" and answerer is not None and its_model not in (None, answerer)
+        if declined or kind in ("compaction", "advisor_message"):
+            usage = replace(as_usage(read_counts(iteration, model)), details={})
+            # An attempt that was declined before any output is billed or not by a reason that usage does not give.
+            parts.append(Part(usage, str(its_model or "")[:256], may_be_free=declined and not usage.output_tokens))
+    return parts
+
+
+def _sum(usages: list[Usage]) -> Usage:
+    """A count that the first lacks stays unknown."""
+    total = replace(usages[0])
+    for name in ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "reasoning_tokens"):
+        if getattr(total, name) is not None:
+            setattr(total, name, sum(getattr(usage, name) or 0 for usage in usages))
+    return total
+
+
+def _with_parts_included(usage: Usage) -> Usage:
+    """A total that is smaller than its parts must have left them out."""
+    if not (
+        usage.cache_read_tokens or usage.cache_write_tokens or usage.cache_write_1h_tokens or usage.reasoning_tokens
+    ):
+        return usage
+    usage = replace(usage, cache_write_tokens=max(usage.cache_write_tokens, usage.cache_write_1h_tokens))
+    cached = usage.cache_read_tokens + usage.cache_write_tokens
+    if usage.input_tokens is not None and usage.input_tokens < cached:
+        usage.input_tokens = min(usage.input_tokens + cached, MAX_TOKENS)
+    if usage.output_tokens is not None and usage.output_tokens < usage.reasoning_tokens:
+        usage.output_tokens = min(usage.output_tokens + usage.reasoning_tokens, MAX_TOKENS)
+    return usage

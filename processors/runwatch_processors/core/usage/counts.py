@@ -1,0 +1,228 @@
+"""The counts in a usage object, by genai-prices' names for units.
+
+The object's shape says whose it is: behind a proxy, the provider's name may be only that of the API's maker. Where each
+count is comes from genai-prices' extractors. We follow their paths ourselves, because the library is slow for this and
+refuses an object that lacks a count, as that of a broken stream does. A test holds the two to the same result.
+"""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cache
+
+from genai_prices import data_snapshot
+from genai_prices.types import ArrayMatch
+
+from runwatch._events import MAX_TOKENS, Usage
+from runwatch._messages import Json, first
+from runwatch._usage import tokens
+
+Counts = dict[str, int]
+_Path = Sequence[str | ArrayMatch]
+_Paths = dict[str, list[tuple[_Path, str]]]  # by a key of the usage object: the rest of each path, and its unit
+
+_EMBEDS = re.compile(r"embed|voyage|rerank", re.IGNORECASE)
+_GEMINI_KEYS = frozenset({"promptTokenCount", "candidatesTokenCount", "totalTokenCount"})
+# Text is what the other modalities leave over, and a five-minute write is what the one-hour writes do.
+_IMPLIED = re.compile(r"_(text|tool|5m)_(\w+_)?tokens")
+_COLUMNS = {
+    "input_tokens": "input_tokens",
+    "output_tokens": "output_tokens",
+    "cache_read_tokens": "cache_read_tokens",
+    "cache_write_tokens": "cache_write_tokens",
+    "cache_write_1h_tokens": "cache_write_1h_tokens",
+    "output_reasoning_tokens": "reasoning_tokens",
+}
+# Places that the chosen extractor does not know. Each is used only if the unit has no count yet.
+_ELSEWHERE = {
+    "input_tokens": "input inputTokenCount inputTextTokenCount prompt_eval_count promptTokens",
+    "output_tokens": "output outputTokenCount generation_token_count eval_count completionTokens completion_tokens",
+    "cache_read_tokens": "prompt_cache_hit_tokens cached_tokens num_cached_tokens cache_read_input_tokens"
+    " input_tokens_details.cached_tokens input_tokens_details.cache_read_input_tokens"
+    " input_token_details.cached_tokens input_token_details.cache_read input_token_details.priority_cache_read"
+    " input_token_details.flex_cache_read prompt_eval_cached_count cachedInputTokens",
+    "cache_write_tokens": "cache_creation_input_tokens input_token_details.cache_creation"
+    " input_tokens_details.cache_creation_input_tokens prompt_tokens_details.cache_creation_tokens",
+    "cache_write_1h_tokens": "cache_creation.ephemeral_1h_input_tokens input_token_details.ephemeral_1h_input_tokens"
+    " prompt_tokens_details.cache_creation_token_details.ephemeral_1h_input_tokens",
+    "output_reasoning_tokens": "reasoning_tokens reasoningTokens output_token_details.reasoning"
+    " output_token_details.priority_reasoning output_token_details.flex_reasoning",
+    "input_audio_tokens": "input_tokens_details.audio_tokens input_token_details.audio",
+    "output_audio_tokens": "output_tokens_details.audio_tokens output_token_details.audio",
+    "input_image_tokens": "prompt_tokens_details.image_tokens",
+    "output_image_tokens": "completion_tokens_details.image_tokens",
+    "web_searches": "server_tool_use.web_search_requests server_side_tool_usage_details.web_search_calls"
+    " tool_calls_details.search_web.invocation num_sources_used",
+    "social_searches": "server_side_tool_usage_details.x_search_calls",
+    "storage_searches": "server_side_tool_usage_details.file_search_calls",
+    "code_executions": "server_side_tool_usage_details.code_interpreter_calls server_tool_use.code_execution_requests",
+    "rerank_searches": "search_units",
+    "input_document_pages": "pages_processed",
+}
+_BEDROCK_METRICS = {
+    "inputTokenCount": "inputTokens",
+    "outputTokenCount": "outputTokens",
+    "cacheReadInputTokenCount": "cacheReadInputTokens",
+    "cacheWriteInputTokenCount": "cacheWriteInputTokens",
+}
+_INTERACTION_TOTALS = {
+    "total_input_tokens": "promptTokenCount",
+    "total_output_tokens": "candidatesTokenCount",
+    "total_cached_tokens": "cachedContentTokenCount",
+    "total_thought_tokens": "thoughtsTokenCount",
+    "total_tool_use_tokens": "toolUsePromptTokenCount",
+}
+_INTERACTION_MODALITIES = {
+    "input_tokens_by_modality": "promptTokensDetails",
+    "output_tokens_by_modality": "candidatesTokensDetails",
+    "cached_tokens_by_modality": "cacheTokensDetails",
+    "tool_use_tokens_by_modality": "toolUsePromptTokensDetails",
+}
+
+
+def read_counts(usage: dict[str, Json], model: str) -> Counts:
+    """A unit is left out if the object does not mention it."""
+    usage, extractor = _recognized(usage)
+    counts: Counts = {}
+    for unit, count in _found(_paths(*extractor), usage):
+        counts[unit] = counts.get(unit, 0) + count
+    if extractor[0] in ("anthropic", "aws") and tokens(first(usage, "input_tokens", "inputTokens")) is None:
+        counts.pop("input_tokens", None)  # the cache alone is not the input
+    for unit, count in _found(_other_paths(), usage):
+        if not counts.get(unit):
+            counts[unit] = count
+    if extractor[0] == "google" and "input_tokens" in counts:
+        counts.setdefault("output_tokens", 0)  # Gemini leaves out a count that is zero
+        counts.setdefault("output_text_tokens", 0)
+    if "cache_text_read_tokens" in counts:  # the cache is itemized, so it holds none of a modality that is not listed
+        counts = {"cache_audio_read_tokens": 0, "cache_image_read_tokens": 0} | counts
+    if "gpt-image" in model and "output_tokens" in counts and "output_text_tokens" not in counts:
+        counts.setdefault("output_image_tokens", counts["output_tokens"])
+    if tokens(seconds := first(usage, "seconds", "prompt_audio_seconds")) is not None:
+        counts["audio_seconds"] = counts["input_audio_seconds"] = math.ceil(float(seconds))
+    if (total := tokens(first(usage, "total_tokens", "totalTokens", "total"))) is not None:
+        add_what_the_total_shows(counts, total, model)
+    return counts
+
+
+def add_what_the_total_shows(counts: Counts, total: int, model: str) -> None:
+    """A total above the input and output shows that one left out the cache, or the other the reasoning."""
+    if "input_tokens" not in counts:
+        if "output_tokens" not in counts and _EMBEDS.search(model):
+            counts["input_tokens"] = total
+        return
+    if (excess := total - counts["input_tokens"] - counts.get("output_tokens", 0)) <= 0:
+        return
+    cached = counts.get("cache_read_tokens", 0) + counts.get("cache_write_tokens", 0)
+    reasoning = counts.get("output_reasoning_tokens", 0)
+    if excess != reasoning and excess in (cached, cached + reasoning):
+        counts["input_tokens"] += cached
+        excess -= cached
+    if excess and "output_tokens" not in counts:
+        counts["output_tokens"] = excess
+    elif excess and (excess == reasoning or "claude" not in model):  # Claude's output always has its thinking in it
+        counts["output_tokens"] += excess
+        counts["output_reasoning_tokens"] = max(reasoning, excess)
+
+
+def as_usage(counts: Counts) -> Usage:
+    usage = Usage()
+    for unit, count in counts.items():
+        if (column := _COLUMNS.get(unit)) is not None:
+            setattr(usage, column, min(count, MAX_TOKENS))
+        else:
+            usage.details[unit] = min(count, MAX_TOKENS)
+    return usage
+
+
+def is_implied(unit: str) -> bool:
+    return _IMPLIED.search(unit) is not None
+
+
+def _recognized(usage: dict[str, Json]) -> tuple[dict[str, Json], tuple[str, ...]]:
+    """The object in a form that an extractor reads, with that extractor's provider and flavours."""
+    if "prompt_tokens" in usage:
+        is_perplexitys = "citation_tokens" in usage or "num_search_queries" in usage
+        return usage, ("perplexity", "default") if is_perplexitys else ("openai", "chat")
+    if "cache_read_input_tokens" in usage or "cache_creation_input_tokens" in usage:
+        return usage, ("anthropic", "default")
+    if isinstance(cohere := first(usage, "billed_units", "tokens"), dict):
+        return cohere, ("cohere", "default")
+    if "inputTokens" in usage or "inputTokenCount" in usage:
+        return {_BEDROCK_METRICS.get(key, key): value for key, value in usage.items()} | usage, ("aws", "default")
+    if "total_input_tokens" in usage:
+        return _from_interaction(usage), ("google", "default")
+    if "generation_token_count" in usage:  # Llama on Bedrock
+        return usage | {"prompt_tokens": usage.get("prompt_token_count")}, ("openai", "chat")
+    if "prompt_token_count" in usage:  # Gemini's, as its Python client names the fields
+        return {_camel(key): _camel_items(value) for key, value in usage.items()}, ("google", "default")
+    if not _GEMINI_KEYS.isdisjoint(usage):
+        return usage, ("google", "default")
+    return usage, ("openai", "responses", "images", "realtime")
+
+
+def _from_interaction(usage: dict[str, Json]) -> dict[str, Json]:
+    """Gemini's Interactions API has the counts of generateContent under other names."""
+    renamed = {name: usage.get(key) for key, name in _INTERACTION_TOTALS.items()}
+    for key, name in _INTERACTION_MODALITIES.items():
+        if isinstance(items := usage.get(key), list):
+            renamed[name] = [
+                {"modality": first(item, "modality"), "tokenCount": first(item, "tokens")} for item in items
+            ]
+    return renamed
+
+
+def _camel(name: str) -> str:
+    head, *rest = name.split("_")
+    return head + "".join(map(str.capitalize, rest))
+
+
+def _camel_items(items: Json) -> Json:
+    if not isinstance(items, list):
+        return items
+    return [{_camel(key): value for key, value in item.items()} for item in items if isinstance(item, dict)]
+
+
+def _found(paths: _Paths, usage: dict[str, Json]) -> list[tuple[str, int]]:
+    found = []
+    for key, top in usage.items():
+        for rest, unit in paths.get(key, ()):
+            value = top
+            for step in rest:
+                if isinstance(step, str):
+                    value = value.get(step) if type(value) is dict else None
+                else:
+                    value = _matching(step, value)
+            if value is not None and (count := tokens(value)) is not None:
+                found.append((unit, count))
+    return found
+
+
+def _matching(step: ArrayMatch, items: Json) -> Json:
+    if isinstance(items, list):
+        for item in items:
+            if isinstance(name := first(item, step.field), str) and step.match.is_match(name):
+                return item
+    return None
+
+
+@cache
+def _paths(provider_id: str, *flavors: str) -> _Paths:
+    provider = next(provider for provider in data_snapshot.get_snapshot().providers if provider.id == provider_id)
+    extractors = [extractor for extractor in provider.extractors or () if extractor.api_flavor in flavors]
+    mappings = [mapping for extractor in extractors for mapping in extractor.mappings]
+    return _indexed(([each.path] if isinstance(each.path, str) else each.path, each.dest) for each in mappings)
+
+
+@cache
+def _other_paths() -> _Paths:
+    return _indexed((path.split("."), unit) for unit, paths in _ELSEWHERE.items() for path in paths.split())
+
+
+def _indexed(paths: Iterable[tuple[_Path, str]]) -> _Paths:
+    index: _Paths = defaultdict(list)
+    for (key, *rest), unit in paths:
+        if (rest, unit) not in index[str(key)]:
+            index[str(key)].append((rest, unit))
+    return dict(index)
