@@ -14,10 +14,13 @@ E = TypeVar("E", bound=SpanEvent)
 
 # Attributes that say what a span is, and nothing of what went through it.
 _DESCRIPTIVE = re.compile(
-    r"(^runwatch\.label\.|^(service|deployment)\.|usage|(^|[._])(model|model[._]name|provider|provider\.name|system"
-    r"|kind|type|operation\.name|operationId|(tool|toolCall|agent|entity)\.name|service_tier|method|server\.address"
-    r"|stream|is_streaming|finish_reasons?|finishReason|(response|conversation|session|user|call)\.id)$)"
+    r"(^runwatch\.label\.|^(service|deployment)\.|^langfuse\.(environment|release|version)$|usage|(^|[._])(model"
+    r"|model[._]name|provider|provider\.name|system|kind|type|operation\.name|operationId|service_tier|method|tags"
+    r"|(tool|toolCall|agent|entity)\.name|server\.address|cost_details|stream|is_streaming|finish_reasons?|finishReason"
+    r"|(response|conversation|session|user|call)\.id)$)"
 )
+# A program may put anything in a library's metadata, under any name, so only the entries that we know are kept.
+_KNOWN_METADATA = re.compile(r"\.(ls_provider|usage_metadata|environment|(session|user)(_id|Id))$")
 
 
 def tell_exec_to_keep_no_text() -> None:
@@ -49,4 +52,10 @@ def without_content(event: E) -> E:
 
 
 def _descriptive(attributes: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in attributes.items() if type(value) in (int, float) or _DESCRIPTIVE.search(key)}
+    return {key: value for key, value in attributes.items() if _is_descriptive(key, value)}
+
+
+def _is_descriptive(key: str, value: object) -> bool:
+    if ".metadata." in key or ".association.properties." in key:
+        return _KNOWN_METADATA.search(key) is not None
+    return type(value) in (int, float) or _DESCRIPTIVE.search(key) is not None

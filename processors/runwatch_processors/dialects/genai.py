@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from runwatch._events import Kind, Usage
+from runwatch._events import Kind
 from runwatch._messages import Json, Message, as_messages, as_reply, first, parsed
 from runwatch_processors.dialects.span import OtelSpan
 
@@ -17,6 +17,8 @@ INPUT, OUTPUT = "gen_ai.input.messages", "gen_ai.output.messages"
 ARGUMENTS, RESULT = "gen_ai.tool.call.arguments", "gen_ai.tool.call.result"
 USAGE = "runwatch.usage"  # a whole Usage, from a dialect that has no plain counts
 PROVIDER_USAGE = "runwatch.provider_usage"  # the provider's own object, where a dialect has kept it
+COST_USD = "runwatch.cost_usd"  # a cost from the provider or the user, never from a library's own price list
+TOOL_USES = "runwatch.tool_uses"
 FIRST_TOKEN_S = "gen_ai.response.time_to_first_chunk"
 
 _MODEL_OPERATIONS = frozenset({"chat", "text_completion", "generate_content", "embeddings", "completion"})
@@ -45,7 +47,7 @@ def kind_by(attribute: str, **kinds: Kind) -> Callable[[OtelSpan], Kind]:
 class Dialect(Struct, frozen=True, kw_only=True):
     """Where a library puts things: for each, the attributes to try in order."""
 
-    marker: str = ""  # an attribute by which the dialect is known
+    markers: Names = ()  # attributes by which the dialect is known
     kind: Callable[[OtelSpan], Kind] = standard_kind
     dig: Callable[[OtelSpan, Kind], None] | None = None  # for what is not plainly in an attribute
     exceptions_fail: bool = False  # an exception event means failure, whatever the status says
@@ -71,6 +73,8 @@ class Dialect(Struct, frozen=True, kw_only=True):
         "gen_ai.openai.response.service_tier",
         "gen_ai.response.service_tier",
         "anthropic.response.service_tier",
+        "openai.request.service_tier",
+        "gen_ai.openai.request.service_tier",
     )
     input_tokens: Names = ("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens")
     output_tokens: Names = ("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens")
@@ -80,6 +84,7 @@ class Dialect(Struct, frozen=True, kw_only=True):
         "gen_ai.usage.cache_read_input_tokens",
         "gen_ai.usage.details.cache_read_tokens",
         "gen_ai.usage.input_tokens.cached",
+        "gen_ai.usage.prompt_tokens_details.cached_tokens",
     )
     cache_write_tokens: Names = (
         "gen_ai.usage.cache_write.input_tokens",
@@ -93,6 +98,7 @@ class Dialect(Struct, frozen=True, kw_only=True):
         "gen_ai.usage.reasoning.output_tokens",
         "gen_ai.usage.reasoning_tokens",
         "gen_ai.usage.details.reasoning_tokens",
+        "gen_ai.usage.completion_tokens_details.reasoning_tokens",
     )
 
     def also(self, **changes: Any) -> "Dialect":
@@ -104,12 +110,6 @@ class Dialect(Struct, frozen=True, kw_only=True):
 
 
 GENAI = Dialect()
-
-
-def counts_cache_apart(usage: Usage) -> None:
-    """Correct a usage whose input leaves the cache out."""
-    if usage.input_tokens is not None:
-        usage.input_tokens += usage.cache_read_tokens + usage.cache_write_tokens
 
 
 def message_event(name: str, fields: Json) -> tuple[str, list[Message]] | None:

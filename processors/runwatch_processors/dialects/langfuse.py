@@ -1,27 +1,28 @@
 """The Langfuse SDK."""
 
+import re
 from contextlib import suppress
 from datetime import datetime
 
 from runwatch._events import Kind, Usage
 from runwatch._messages import Json, first, parsed
 from runwatch._usage import tokens
-from runwatch_processors.dialects.genai import FIRST_TOKEN_S, GENAI, PROVIDER_USAGE, USAGE, kind_by
+from runwatch_processors.core.usage.bill import dollars
+from runwatch_processors.core.usage.counts import add_what_the_total_shows, as_usage
+from runwatch_processors.dialects.genai import COST_USD, FIRST_TOKEN_S, GENAI, PROVIDER_USAGE, USAGE, kind_by
 from runwatch_processors.dialects.span import OtelSpan
 
 _PREFIX = "langfuse.observation."
+_OVERLAPS = re.compile(r"priority|^cache_creation_ephemeral")
 _TYPE = f"{_PREFIX}type"
 
 
 def _dig(span: OtelSpan, kind: Kind) -> None:
     if span.attributes.get(f"{_PREFIX}level") == "ERROR":
         span.failed, span.status_message = True, span.status_message or span.text([f"{_PREFIX}status_message"])
+    if kind in ("llm", "agent"):
+        _dig_usage(span)
     if kind == "llm":
-        details = parsed(span.attributes.get(f"{_PREFIX}usage_details"))
-        if first(details, "input", "output") is None:
-            span.found[PROVIDER_USAGE] = details
-        else:
-            span.found[USAGE] = _from_buckets(details)
         _separate_tools(span)
         # Its metadata values are JSON, quotes and all.
         span.found["gen_ai.provider.name"] = span.text([f"{_PREFIX}metadata.ls_provider"]).strip('"') or None
@@ -45,23 +46,53 @@ def _separate_tools(span: OtelSpan) -> None:
         span.attributes[f"{_PREFIX}input"] = [message for message in messages if not is_definition(message)]
 
 
-def _from_buckets(details: dict[str, Json]) -> Usage:
-    """Buckets that do not overlap: `input`, `input_cache_read` and so on."""
+def _dig_usage(span: OtelSpan) -> None:
+    usage = parsed(span.attributes.get(f"{_PREFIX}usage_details"))
+    if first(usage, "input", "output") is None:
+        span.found[PROVIDER_USAGE] = usage
+    else:
+        span.found[USAGE] = _from_buckets(usage, span.text(LANGFUSE.model))
+        for tier in ("priority", "flex"):  # LangChain shows the tier only as the name of a count
+            if f"input_{tier}" in usage:
+                span.found["gen_ai.response.service_tier"] = tier
+    costs = parsed(span.attributes.get(f"{_PREFIX}cost_details"))
+    # Langfuse copies OpenRouter's `cost`, which may be only its fee. The usage object has the rest.
+    if not isinstance(costs, dict) or (first(usage, "is_byok") is True and "cost" in usage):
+        return
+    amounts = [dollars(amount) for amount in ([costs["total"]] if "total" in costs else costs.values())]
+    # Its integrations write a cost of 0 on every call that fails, whatever the call had used.
+    if amounts and None not in amounts and (any(amounts) or not span.failed):
+        span.found[COST_USD] = float(sum(filter(None, amounts)))
 
-    def total(*words: str) -> int:
-        return sum(tokens(count) or 0 for name, count in details.items() if any(word in name for word in words))
 
-    return Usage(
-        input_tokens=total("input") if "input" in details else None,
-        output_tokens=total("output") if "output" in details else None,
-        cache_read_tokens=total("cache_read", "cached"),
-        cache_write_tokens=total("cache_creation", "cache_write"),
-        reasoning_tokens=total("reasoning"),
-    )
+def _from_buckets(usage: dict[str, Json], model: str) -> Usage:
+    """Buckets such as `input` and `input_cache_read`. They do not overlap, but for those that `_OVERLAPS` names."""
+    buckets = {name.lower(): tokens(count) or 0 for name, count in usage.items()}
+
+    def among(*words: str) -> list[int]:
+        return [count for name, count in buckets.items() if all(word in name for word in words)]
+
+    counts = {
+        "cache_read_tokens": max(0, *among("cache_read"), *among("cached"), sum(among("cached_modality"))),
+        "cache_write_tokens": max(0, *among("cache_creation"), *among("cache_write"), sum(among("ephemeral"))),
+        "cache_write_1h_tokens": sum(among("ephemeral_1h")),
+        "output_reasoning_tokens": sum(among("reasoning")),
+    }
+    for side, words in (("input", ("input", "cached_modality")), ("output", ("output",))):
+        if side in buckets:
+            names = (name for name in buckets if any(word in name for word in words) and not _OVERLAPS.search(name))
+            counts[f"{side}_tokens"] = sum(buckets[name] for name in names)
+        for modality in ("text", "audio", "image"):
+            if found := among(side, modality):
+                counts[f"{side}_{modality}_tokens"] = sum(found)
+    # The total also has any buckets that the user made up, and then it shows nothing.
+    if "total" in buckets and all(name == "total" or "input" in name or "output" in name for name in buckets):
+        add_what_the_total_shows(counts, buckets["total"], model)
+    return as_usage(counts)
 
 
 LANGFUSE = GENAI.also(
-    marker=_TYPE,
+    markers=(_TYPE,),
     kind=kind_by(_TYPE, generation="llm", embedding="llm", tool="tool", agent="agent"),
     dig=_dig,
     session_id=("langfuse.session.id",),

@@ -3,7 +3,7 @@
 import re
 
 from runwatch._events import Kind
-from runwatch._messages import parsed
+from runwatch._messages import first, parsed
 from runwatch_processors.dialects.genai import GENAI, PROVIDER_USAGE, kind_by
 from runwatch_processors.dialects.span import OtelSpan
 
@@ -13,7 +13,10 @@ _REPR_AND_TRACEBACK = re.compile(r"""(\w+)\((['"]?)(.*?)\2\)\s*(Traceback .*)?""
 
 def _dig(span: OtelSpan, kind: Kind) -> None:
     if kind == "llm":
-        span.found[PROVIDER_USAGE] = parsed(span.attributes.get("langsmith.metadata.usage_metadata"))
+        usage = span.found[PROVIDER_USAGE] = parsed(span.attributes.get("langsmith.metadata.usage_metadata"))
+        for tier in ("priority", "flex"):  # LangChain shows the tier only as the name of a count
+            if first(first(usage, "input_token_details"), tier) is not None:
+                span.found["gen_ai.response.service_tier"] = tier
         # The other place for the cache is a Python repr.
         for name, count in re.findall(r"'(cache_\w+)': (\d+)", span.text(["gen_ai.usage.input_token_details"])):
             span.found[f"gen_ai.usage.{name}.input_tokens"] = count
@@ -25,7 +28,7 @@ def _dig(span: OtelSpan, kind: Kind) -> None:
 
 
 LANGSMITH = GENAI.also(
-    marker=_KIND,
+    markers=(_KIND,),
     kind=kind_by(_KIND, llm="llm", embedding="llm", tool="tool"),
     dig=_dig,
     exceptions_fail=True,

@@ -2,7 +2,17 @@
 
 from runwatch._events import Kind
 from runwatch._messages import Json, first, parsed
-from runwatch_processors.dialects.genai import FIRST_TOKEN_S, GENAI, INPUT, OUTPUT, kind_by
+from runwatch_processors.dialects.genai import (
+    COST_USD,
+    FIRST_TOKEN_S,
+    GENAI,
+    INPUT,
+    OUTPUT,
+    PROVIDER_USAGE,
+    TOOL_USES,
+    kind_by,
+)
+from runwatch_processors.dialects.model_call import billed_tools
 from runwatch_processors.dialects.span import OtelSpan
 
 _MARKER = "openinference.span.kind"
@@ -11,6 +21,8 @@ _MARKER = "openinference.span.kind"
 def _dig(span: OtelSpan, kind: Kind) -> None:
     # The OpenAI Agents SDK reports a failed run on the agent that raised, and on nothing above it.
     span.hides_errors = span.scope.endswith("openai_agents") and kind in ("agent", "step")
+    if not span.scope.startswith("openinference.instrumentation."):  # an instrumentor's cost is from a price list
+        span.found[COST_USD] = span.attributes.get("llm.cost.total")
     if kind != "llm":
         return
     response = parsed(span.attributes.get("output.value"))
@@ -18,6 +30,9 @@ def _dig(span: OtelSpan, kind: Kind) -> None:
         first(response, "llm_output"), "id"
     )
     span.found["openai.response.service_tier"] = first(response, "service_tier")
+    span.found[TOOL_USES] = billed_tools(first(response, "output"))
+    if _is_whole(usage := first(response, "usage", "usage_metadata"), span):
+        span.found[PROVIDER_USAGE] = usage
     if prompt := span.take_list("llm.input_messages"):
         span.found[INPUT] = list(map(_message, prompt))
     if reply := span.take_list("llm.output_messages"):
@@ -28,6 +43,14 @@ def _dig(span: OtelSpan, kind: Kind) -> None:
     for event in span.events:
         if event.name == "First Token Stream Event":
             span.found[FIRST_TOKEN_S] = (event.time_us - span.started_us) / 1e6
+
+
+def _is_whole(usage: Json, span: OtelSpan) -> bool:
+    """The provider's own object says more than the attributes, but that of a stream may be from only one chunk."""
+    if first(usage, "prompt_tokens", "input_tokens", "prompt_token_count") is None:
+        return False
+    reply = first(usage, "completion_tokens", "output_tokens")
+    return "prompt_token_count" in usage or reply == span.attributes.get("llm.token_count.completion", reply)
 
 
 def _message(item: Json) -> dict[str, Json]:
@@ -48,7 +71,7 @@ def _content(entry: Json) -> Json:
 
 
 OPENINFERENCE = GENAI.also(
-    marker=_MARKER,
+    markers=(_MARKER,),
     kind=kind_by(_MARKER, llm="llm", embedding="llm", tool="tool", agent="agent"),
     dig=_dig,
     agent=("agent.name",),

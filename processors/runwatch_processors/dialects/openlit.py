@@ -1,7 +1,7 @@
 """OpenLIT, which follows the conventions but passes on Anthropic's input count as it is, without the cache."""
 
 from runwatch._events import Kind
-from runwatch_processors.dialects.genai import FIRST_TOKEN_S, GENAI, USAGE, counts_cache_apart
+from runwatch_processors.dialects.genai import FIRST_TOKEN_S, GENAI, USAGE
 from runwatch_processors.dialects.model_call import read_counts
 from runwatch_processors.dialects.span import OtelSpan
 
@@ -15,9 +15,9 @@ def _dig(span: OtelSpan, kind: Kind) -> None:
         span.found[FIRST_TOKEN_S] = span.attributes.get("gen_ai.server.time_to_first_token")
     # With a total, `read_counts` finds out for itself.
     is_apart = span.text(GENAI.provider) == "anthropic" and span.get(GENAI.total_tokens) is None
-    if is_apart and (usage := read_counts(span, GENAI)) is not None:
-        counts_cache_apart(usage)
+    if is_apart and (usage := read_counts(span, GENAI)) is not None and usage.input_tokens is not None:
+        usage.input_tokens += usage.cache_read_tokens + usage.cache_write_tokens
         span.found[USAGE] = usage
 
 
-OPENLIT = GENAI.also(marker=_SDK_NAME, dig=_dig)
+OPENLIT = GENAI.also(markers=(_SDK_NAME,), dig=_dig)

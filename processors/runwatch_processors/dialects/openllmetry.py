@@ -5,7 +5,7 @@ from runwatch_processors.dialects.genai import GENAI, kind_by
 _KIND = "traceloop.span.kind"
 
 OPENLLMETRY = GENAI.also(
-    marker=_KIND,
+    markers=(_KIND,),
     kind=kind_by(_KIND, tool="tool", agent="agent", workflow="agent"),
     quotes_text=True,
     agent=("traceloop.entity.name",),

@@ -2,14 +2,15 @@
 
 from typing import Any
 
-from runwatch._events import End, Event, Kind, Log, OtelEvent, RunContext, Start
-from runwatch._messages import first
+from runwatch._events import End, Event, Kind, Log, OtelEvent, Start
 from runwatch._wire import as_text
-from runwatch_processors.dialects import content, logfire
-from runwatch_processors.dialects.genai import GENAI, INPUT, OUTPUT, Dialect, dig_older_forms, message_event
+from runwatch_processors.dialects import claude_code, content, logfire
+from runwatch_processors.dialects.adk import ADK
+from runwatch_processors.dialects.context import read_context
+from runwatch_processors.dialects.genai import GENAI, INPUT, OUTPUT, TOOL_USES, Dialect, dig_older_forms, message_event
 from runwatch_processors.dialects.langfuse import LANGFUSE
 from runwatch_processors.dialects.langsmith import LANGSMITH
-from runwatch_processors.dialects.model_call import read_model_call
+from runwatch_processors.dialects.model_call import read_agents_usage, read_model_call, tools_in_reply
 from runwatch_processors.dialects.openinference import OPENINFERENCE
 from runwatch_processors.dialects.openlit import OPENLIT
 from runwatch_processors.dialects.openllmetry import OPENLLMETRY
@@ -17,8 +18,8 @@ from runwatch_processors.dialects.outcome import read_outcome
 from runwatch_processors.dialects.span import OtelSpan
 from runwatch_processors.dialects.vercel import VERCEL
 
-_DIALECTS = (OPENINFERENCE, LANGFUSE, LANGSMITH, VERCEL, OPENLLMETRY, OPENLIT)
-_LABEL = "runwatch.label."
+_DIALECTS = (OPENINFERENCE, LANGFUSE, LANGSMITH, VERCEL, OPENLLMETRY, OPENLIT, ADK)
+_BY_MARKER = {marker: dialect for dialect in _DIALECTS for marker in dialect.markers}
 
 
 def translate_span(span: OtelSpan) -> list[Event]:
@@ -45,6 +46,8 @@ def translate_span(span: OtelSpan) -> list[Event]:
         output=content.reply(output) if kind == "llm" else content.payload(output, quotes_text=dialect.quotes_text),
         attributes=_attributes(span, kind),
     )
+    if end.llm is not None and kind == "llm":
+        end.llm.tool_uses = span.found.get(TOOL_USES) or tools_in_reply(end.output)
     return [end, *(_event_log(span, event) for event in span.events)] if span.events else [end]
 
 
@@ -79,15 +82,17 @@ def translate_log(log: Log, event_name: str, body: Any) -> list[Event]:
 
 
 def _dialect_of(span: OtelSpan) -> Dialect:
-    for dialect in _DIALECTS:
-        if dialect.marker in span.attributes:
+    if span.name.startswith(claude_code.PREFIX):
+        return claude_code.CLAUDE_CODE
+    for marker, dialect in _BY_MARKER.items():
+        if marker in span.attributes:
             return dialect
     return GENAI
 
 
 def _described(span: OtelSpan, dialect: Dialect, kind: Kind) -> dict[str, Any]:
     """The fields that a start and an end share, but for the attributes, which are what is left at the end."""
-    context = _context(span, dialect)
+    context = read_context(span, dialect, is_outer=_is_outer(span, kind))
     fields: dict[str, Any] = {
         "run_id": span.trace_id,
         "span_id": span.span_id,
@@ -111,29 +116,17 @@ def _described(span: OtelSpan, dialect: Dialect, kind: Kind) -> dict[str, Any]:
     elif kind == "agent":
         name = span.text(dialect.agent) or span.name.removeprefix("invoke_agent").strip() or context.service
         fields["name"] = context.agent = name or span.name
+        fields["llm"] = read_agents_usage(span, dialect)
     return fields
 
 
-def _context(span: OtelSpan, dialect: Dialect) -> RunContext:
-    resource = span.resource
-    context = RunContext(
-        service=as_text(resource.get("service.name")),
-        environment=as_text(first(resource, "deployment.environment.name", "deployment.environment")),
-        version=as_text(resource.get("service.version")),
-        session_id=span.text(dialect.session_id),
-        user_id=span.text(dialect.user_id),
-    )
-    for attributes in (resource, span.attributes):
-        if _LABEL in "".join(attributes):
-            labels = (key for key in attributes if key.startswith(_LABEL))
-            context.labels |= {key.removeprefix(_LABEL): as_text(attributes[key]) for key in labels}
-    return context
+def _is_outer(span: OtelSpan, kind: Kind) -> bool:
+    return not span.parent_id or span.remote_parent or span.entry or kind == "agent"
 
 
 def _attributes(span: OtelSpan, kind: Kind) -> dict[str, Any]:
     """The resource is the same for a whole process, so it is kept only where the trace enters one."""
-    is_outer = not span.parent_id or span.remote_parent or span.entry or kind == "agent"
-    attributes = span.resource | span.attributes if is_outer else span.attributes
+    attributes = span.resource | span.attributes if _is_outer(span, kind) else span.attributes
     return {
         key: content.payload(value) if type(value) is str and "\\u" in value else value
         for key, value in attributes.items()

@@ -34,7 +34,7 @@ def _dig(span: OtelSpan, kind: Kind) -> None:
 
 
 VERCEL = GENAI.also(
-    marker=_OPERATION,
+    markers=(_OPERATION,),
     kind=_kind,
     dig=_dig,
     quotes_text=True,

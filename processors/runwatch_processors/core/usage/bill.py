@@ -25,7 +25,8 @@ _TOOLS_BY_UNIT = {unit: tool for tool, unit in TOOL_UNITS.items()}
 _OUTPUT_MODALITIES = frozenset(f"output_{modality}_tokens" for modality in ("text", "audio", "image", "video"))
 _CACHED_MODALITIES = {"cache_audio_read_tokens": "input_audio_tokens", "cache_image_read_tokens": "input_image_tokens"}
 _STANDARD = frozenset(
-    {"default", "standard", "auto", "on_demand", "unspecified", "traffic_type_unspecified", "global", "not_available"}
+    {"default", "standard", "standard_only", "normal", "auto", "on_demand", "unspecified", "traffic_type_unspecified"}
+    | {"global", "not_available"}
 )
 _BILLS_SEARCH_BY_PROMPT = re.compile(r"gemini-[12]\.")
 _MAX_ITEMS = 64
@@ -91,11 +92,11 @@ def dollars(amount: Json) -> Decimal | None:
     return Decimal(repr(amount)) if type(amount) in (int, float) and 0 <= amount <= _MAX_USD else None
 
 
-def reported_cost(usage: dict[str, Json]) -> Decimal | None:
-    """What xAI, Perplexity or OpenRouter says that it charged."""
+def _reported_cost(usage: dict[str, Json]) -> Decimal | None:
+    """What xAI, Perplexity or OpenRouter says that it charged, or what a user has told LangSmith."""
     if type(ticks := usage.get("cost_in_usd_ticks")) is int and 0 <= ticks <= _MAX_USD * _TICKS_PER_USD:
         return Decimal(ticks) / _TICKS_PER_USD
-    if (told := usage.get("cost")) is None:
+    if (told := first(usage, "cost", "total_cost")) is None:
         return None
     cost = dollars(told.get("total_cost") if isinstance(told, dict) else told)
     if cost is None or usage.get("is_byok") is not True:
@@ -109,7 +110,7 @@ def _add_terms(bill: Bill, usage: dict[str, Json]) -> None:
     bill.tier = bill.tier or _variant(first(usage, "service_tier", "serviceTier", "trafficType", "traffic_type"))
     bill.speed, bill.region = _variant(usage.get("speed")), _variant(usage.get("inference_geo"))
     if bill.reported_usd is None:
-        bill.reported_usd = reported_cost(usage)
+        bill.reported_usd = _reported_cost(usage)
     if isinstance(groundings := usage.get("grounding_tool_count"), list):
         for grounding in groundings[:_MAX_ITEMS]:
             _add_tool(bill, str(first(grounding, "type")), tokens(first(grounding, "count")) or 0)

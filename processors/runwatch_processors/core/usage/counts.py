@@ -23,6 +23,8 @@ _Path = Sequence[str | ArrayMatch]
 _Paths = dict[str, list[tuple[_Path, str]]]  # by a key of the usage object: the rest of each path, and its unit
 
 _EMBEDS = re.compile(r"embed|voyage|rerank", re.IGNORECASE)
+# For these a total that nothing explains has cached tokens in it, and never reasoning.
+_COUNTS_CACHE_APART = re.compile(r"claude|nova", re.IGNORECASE)
 _GEMINI_KEYS = frozenset({"promptTokenCount", "candidatesTokenCount", "totalTokenCount"})
 # Text is what the other modalities leave over, and a five-minute write is what the one-hour writes do.
 _IMPLIED = re.compile(r"_(text|tool|5m)_(\w+_)?tokens")
@@ -44,6 +46,7 @@ _ELSEWHERE = {
     " input_token_details.flex_cache_read prompt_eval_cached_count cachedInputTokens",
     "cache_write_tokens": "cache_creation_input_tokens input_token_details.cache_creation"
     " input_tokens_details.cache_creation_input_tokens prompt_tokens_details.cache_creation_tokens",
+    "cache_write_5m_tokens": "input_token_details.ephemeral_5m_input_tokens",
     "cache_write_1h_tokens": "cache_creation.ephemeral_1h_input_tokens input_token_details.ephemeral_1h_input_tokens"
     " prompt_tokens_details.cache_creation_token_details.ephemeral_1h_input_tokens",
     "output_reasoning_tokens": "reasoning_tokens reasoningTokens output_token_details.reasoning"
@@ -92,6 +95,9 @@ def read_counts(usage: dict[str, Json], model: str) -> Counts:
     for unit, count in _found(_other_paths(), usage):
         if not counts.get(unit):
             counts[unit] = count
+    if written := counts.get("cache_write_5m_tokens", 0):  # LangChain has the writes only by their lifetime
+        written += counts.get("cache_write_1h_tokens", 0)
+        counts["cache_write_tokens"] = counts.get("cache_write_tokens") or written
     if extractor[0] == "google" and "input_tokens" in counts:
         counts.setdefault("output_tokens", 0)  # Gemini leaves out a count that is zero
         counts.setdefault("output_text_tokens", 0)
@@ -121,7 +127,7 @@ def add_what_the_total_shows(counts: Counts, total: int, model: str) -> None:
         excess -= cached
     if excess and "output_tokens" not in counts:
         counts["output_tokens"] = excess
-    elif excess and (excess == reasoning or "claude" not in model):  # Claude's output always has its thinking in it
+    elif excess and (excess == reasoning or not _COUNTS_CACHE_APART.search(model)):
         counts["output_tokens"] += excess
         counts["output_reasoning_tokens"] = max(reasoning, excess)
 
