@@ -1,4 +1,4 @@
-"""The records of the events topic. Besides events, gateways write ticks and what they rejected, under reserved keys."""
+"""The records of the events topic. Gateways also write ticks, what they rejected, and orders, under reserved keys."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -7,12 +7,13 @@ import msgspec
 
 from runwatch import _kafka
 from runwatch._wire import in_packs
-from runwatch_processors.core.records import Record, Rejected
+from runwatch_processors.core.records import Record, Rejected, Repricing
 from runwatch_processors.intake import Intake, Malformed, check_breadth
 
 TICK_KEY = b"tick"
 AFTER_REFUSAL = b"refused"  # a tick's value, which is otherwise empty
 REJECTED_KEY = b"rejected"
+REPRICE_KEY = b"reprice"
 MASKED_KEY = b"masked"  # events that a gateway has searched for secrets, which is a fifteenth of a processor's work
 
 _decode_rejected = msgspec.json.Decoder(Rejected).decode_lines
@@ -45,6 +46,10 @@ def read_record(raw: KafkaRecord, epoch: int, partitions: int, max_event_bytes: 
     try:
         if raw.key == REJECTED_KEY:
             intake.rejected = _decode_rejected(raw.value)
+        elif raw.key == REPRICE_KEY:
+            order = msgspec.json.decode(raw.value, type=Repricing)
+            order.run_ids = [one for one in order.run_ids if _kafka.partition_of(one, partitions) == raw.partition]
+            record.repricings = [order]
         else:
             if len(raw.value) > max_event_bytes:  # what a gateway has acknowledged is never refused here
                 check_breadth(raw.value, is_json=True)

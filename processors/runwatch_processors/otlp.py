@@ -14,6 +14,7 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, SpanFlags, Status
 
+from runwatch import _tracestate
 from runwatch._events import Event, Log, OtelEvent
 from runwatch._messages import first
 from runwatch_processors.dialects.span import OtelSpan, level_name
@@ -84,6 +85,10 @@ def _span_events(span: Span, resource: dict[str, Any], scope: str) -> list[Event
         resource=resource,
         attributes=_attributes(span.attributes),
     )
+    if span.trace_state and (membership := _tracestate.from_header(span.trace_state)) is not None:
+        parent_in_run = membership.parent_in_run(otel.parent_id)
+        otel.remote_parent &= parent_in_run == otel.parent_id
+        otel.trace_id, otel.parent_id = membership.run_id, parent_in_run
     if span.events:
         otel.events = [
             OtelEvent(name=e.name, time_us=e.time_unix_nano // 1000, attributes=_attributes(e.attributes))
@@ -105,6 +110,8 @@ def _log_events(record: LogRecord) -> list[Event]:
         message="",
         attributes=_attributes(record.attributes),
     )
+    if _tracestate.is_run_id(log.attributes.get(_tracestate.LOG_ATTRIBUTE)):
+        log.run_id = log.attributes.pop(_tracestate.LOG_ATTRIBUTE)
     return translate_log(log, record.event_name, _value(record.body))
 
 

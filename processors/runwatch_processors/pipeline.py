@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Protocol, TypeVar
 
 from runwatch_processors.core.assembler import Assembler, Batch, Changes, Clock
-from runwatch_processors.core.records import Record
+from runwatch_processors.core.records import Record, Repricing
 from runwatch_processors.core.rows import Alert, Amendment, DeadLetter, LogRow, RunRow, SnapshotRow, Span, StoredRun
 from runwatch_processors.core.run import RunChange
 
@@ -27,6 +27,7 @@ class Store(Protocol):
     def load(self, run_ids: Sequence[str]) -> Mapping[str, StoredRun]: ...
     def write_minutes(self, minutes: Mapping[str, int]) -> None: ...
     def write_spans(self, rows: Sequence[Span]) -> None: ...
+    def write_costs(self, rows: Sequence[Span]) -> None: ...
     def write_snapshots(self, rows: Sequence[SnapshotRow]) -> None: ...
     def write_logs(self, rows: Sequence[LogRow]) -> None: ...
     def write_dead_letters(self, rows: Sequence[DeadLetter]) -> None: ...
@@ -82,6 +83,9 @@ class Pipeline:
                 self._assembler.conclude(batch, changes)
                 meanwhile()
             self._write_conclusions(records, changes, began)
+            for record in records:
+                for order in record.repricings:
+                    self._reprice(order, record.position)
             self.clocks = self._assembler.clocks()
             if changes.runs:
                 self.changed_at = time.monotonic()
@@ -150,9 +154,21 @@ class Pipeline:
         self._meter.observe(records, changes, time.monotonic() - began)
         # 7. The driver moves its offsets, or answers 200.
 
+    def _reprice(self, order: Repricing, position: int) -> None:
+        """It moves no metric, since a counter cannot fall, and a rise would look like spending now."""
+        runs = self._assembler.reprice(self._store.load(order.run_ids), order.since_us, position)
+        self._store.write_amendments([row for run in runs for row in run.amendments])
+        if self._publisher is not None:
+            self._publisher.publish_runs([run.row for run in runs])
+        self._store.write_runs([run.row for run in runs])
+        # The spans go last. Until they are written their costs are out of date, so a repeat does it all again.
+        self._store.write_costs([span for run in runs for span in run.spans])
+
 
 def _is_news(change: RunChange) -> bool:
     """A run is announced when its status changes, and when a late event corrects its verdict."""
+    if change.after.is_wrapper:  # only to take back a run that was announced before that was known
+        return change.before is not None and not change.before.is_wrapper
     if change.before is None or change.has_new_status:
         return True
     return change.after.status != "running" and change.after != change.before

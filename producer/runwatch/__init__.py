@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING
 
 from runwatch._api import current_run, llm, run, snapshot, step, tool, traceparent
 from runwatch._client import flush, init
-from runwatch._spans import LlmCall, Run, Span
+from runwatch._runs import Run
+from runwatch._spans import LlmCall, Span
 
 if TYPE_CHECKING:
     from runwatch._logging import LogHandler

@@ -8,8 +8,9 @@ from runwatch import _client, _context
 from runwatch._events import RunContext
 from runwatch._guard import report
 from runwatch._masking import MASK, is_secret_field
+from runwatch._runs import Run
 from runwatch._scopes import F, Scope
-from runwatch._spans import LlmCall, Run, Span, ToolCall, record_snapshot
+from runwatch._spans import LlmCall, Span, ToolCall, record_snapshot
 from runwatch._values import MAX_NAME_BYTES, capture, capture_name, capture_text
 
 
@@ -40,10 +41,10 @@ def run(
     budget_usd: float | None = None,
     traceparent: str | None = None,
 ) -> Any:
-    """Record one run of an agent. Inside another run, it is a span of that run.
+    """Record one run of an agent. Inside another `run`, it is a span of that run; anywhere else, a run of its own.
 
-    `plan` names the steps that you expect. `state` is called for a snapshot on failure, and after each top-level step
-    that changed it. With a W3C `traceparent`, it continues the run or trace of another process.
+    `plan` names the steps that you expect. `state` is called for a snapshot at the start, on failure, and after each
+    top-level step that changed it. With a W3C `traceparent`, it continues the run or trace of another process.
     """
 
     def context() -> RunContext:
@@ -59,8 +60,7 @@ def run(
             report("the arguments of run()", error)
         return described
 
-    parent = _context.from_traceparent(traceparent)
-    return _scope(lambda name, input: Run(name, input, context, state, parent), agent, input)
+    return _scope(lambda name, input: Run(name, input, context, state, traceparent), agent, input)
 
 
 @overload
@@ -94,20 +94,20 @@ def llm(
 
 def snapshot(name: str, state: object) -> None:
     """Record `state` as it is now."""
-    if (place := _context.parent()) is not None and _client.is_enabled():
+    if (place := _context.for_notes()) is not None and _client.is_enabled():
         record_snapshot(place, name, capture(state))
 
 
 def current_run() -> Run | None:
     """The innermost run around the caller."""
-    place = _context.current.get()
+    place = _context.here()
     return place._run if place else None
 
 
 def traceparent() -> str | None:
     """The current span as a W3C `traceparent`, for a header or for a child process's TRACEPARENT."""
     place = _context.parent()
-    return place._traceparent() if place else None
+    return place._traceparent() if place and place._span_id else None
 
 
 def _scope(make: Callable[[str, object], Span], name: Any, input: object) -> Any:

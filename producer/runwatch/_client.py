@@ -10,10 +10,10 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from runwatch import _secrets, _values
-from runwatch._events import Event, Log, Snapshot, SpanEvent
+from runwatch._events import Event, Log, Snapshot, SpanEvent, Start
 from runwatch._guard import warn
 from runwatch._privacy import tell_exec_to_keep_no_text, without_content
-from runwatch._settings import Settings, read_settings
+from runwatch._settings import DEFAULT_URL, Settings, read_settings
 from runwatch._transport import Transport
 
 if TYPE_CHECKING:
@@ -116,6 +116,15 @@ def record(event: Event) -> None:
         _diversion(event)
     elif (sender := _sender or _connected()) is not None:
         sender.record(event)
+
+
+def as_sent(start: Start) -> Start:
+    return start if settings().capture_content else without_content(start)
+
+
+def sends_to_default_server() -> bool:
+    """Whether events go where they would with no `init`, and are not captured by a test."""
+    return _diversion is None and settings().url == (os.environ.get("RUNWATCH_URL", "").strip() or DEFAULT_URL)
 
 
 @contextmanager

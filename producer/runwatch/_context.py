@@ -6,59 +6,79 @@ import sys
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from types import FrameType
+from typing import Any
 
-if TYPE_CHECKING:
-    from runwatch._spans import Run
+from runwatch import _tracestate
+from runwatch._ids import is_sdk_span_id
+from runwatch._places import Handover, Place
+
+# `runwatch exec` sets these: to the TRACEPARENT of its own span, and to the one that it was given itself.
+EXEC_TRACEPARENT, OUTER_TRACEPARENT = "_RUNWATCH_EXEC_TRACEPARENT", "_RUNWATCH_OUTER_TRACEPARENT"
 
 _TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-[0-9a-f]{2}(-.*)?")
 
-
-class Place:
-    """A span beneath which others can be opened. One that is not a `Span` is recorded by someone else."""
-
-    _run: "Run | None" = None
-    _outer: "Place | None" = None  # what was current before it
-    _otel_outer: Any = None  # and OpenTelemetry's current span then
-    _child_errors: dict[tuple[str, str], str] | None = None
-
-    def __init__(self, run_id: str, span_id: str, *, may_never_arrive: bool = False) -> None:
-        self._run_id = run_id
-        self._span_id = span_id
-        self._may_never_arrive = may_never_arrive
-
-    def _traceparent(self) -> str:
-        return f"00-{self._run_id}-{self._span_id}-01"
-
-
 current: ContextVar[Place | None] = ContextVar("runwatch_place", default=None)
-live_otel_spans: set[int] = set()  # open, and reported by a LiveSpanProcessor
+# In a library's daemon thread: the place that the thread got by being started in a run, or by being fed from one.
+housekeeping_place: ContextVar[Place | None] = ContextVar("runwatch_housekeeping_place", default=None)
+live_otel_spans: dict[int, Place] = {}  # by span id: those that are open, and that a LiveSpanProcessor reports
+# The runs that generators have open, by the id of the generator's frame. A web server resumes a generator in a new
+# context for each item, so `current` forgets a run that the generator began.
+generator_runs: dict[int, Place] = {}
 
 
-def from_traceparent(header: object, *, may_never_arrive: bool = True) -> Place | None:
-    found = _TRACEPARENT.fullmatch(header.strip().lower()) if isinstance(header, str) else None
-    return Place(found[1], found[2], may_never_arrive=may_never_arrive) if found else None
-
-
-@cache
-def _inherited() -> Place | None:
-    return from_traceparent(os.environ.get("TRACEPARENT"), may_never_arrive="_RUNWATCH_EXEC" not in os.environ)
-
-
-def parent(*, for_run: bool = False) -> Place | None:
-    """The innermost span that runwatch will know of. A run also joins a trace of which it may hear nothing else."""
+def here() -> Place | None:
+    """The current place by the SDK's own record. Its run may have ended."""
     place = current.get()
-    if for_run and place is not None and place._run is not None and place._run._has_wholly_ended():
-        place = None  # as in a timer that each run sets again: the next run is not a part of the last
+    if place is None:
+        return _run_of_calling_generator() if generator_runs else None
+    return (place.sender or place._outer) if isinstance(place, Handover) else place
+
+
+def innermost() -> Place | None:
+    """The same, or a live OpenTelemetry span that has become current since."""
+    place = here()
+    if not live_otel_spans:
+        return place
     otel_span = current_otel_span()
-    if otel_span is not None and not (place and otel_span is place._otel_outer):
-        ids = otel_span.get_span_context()
-        is_live = ids.span_id in live_otel_spans
-        if is_live or (for_run and place is None and _inherited() is None):
-            joined = Place(f"{ids.trace_id:032x}", f"{ids.span_id:016x}", may_never_arrive=not is_live)
-            joined._run = place._run if place else None
-            return joined
-    return place or _inherited()
+    if (live := _live(otel_span)) is not None and not was_current_before(otel_span, place):
+        is_elsewhere = place is not None and place._in_run and not place._has_ended() and live._run_id != place._run_id
+        place = place if is_elsewhere else live
+    if (node := _live(_langchain_span())) is not None and (
+        place is None or (node._run_id == place._run_id and node._number > place._number)
+    ):
+        return node
+    return place
+
+
+def was_current_before(otel_span: Any, place: Place | None) -> bool:
+    """Whether OpenTelemetry's span was current already when the place became so, and so is not inside it."""
+    return any(one is not None and one._otel_outer is otel_span for one in (place, current.get()))
+
+
+def _live(otel_span: Any) -> Place | None:
+    return None if otel_span is None else live_otel_spans.get(otel_span.get_span_context().span_id)
+
+
+def _langchain_span() -> Any:
+    """OpenInference never makes LangChain's spans current, but it can say which node or tool is running."""
+    instrumentation = sys.modules.get("openinference.instrumentation.langchain")
+    try:
+        return instrumentation.get_current_span() if instrumentation else None
+    except Exception:
+        return None
+
+
+def parent() -> Place | None:
+    """The place of a span that begins now. After its run has ended, that is in the run's background run."""
+    place = innermost()
+    return inherited() if place is None else place._or_background()
+
+
+def for_notes() -> Place | None:
+    """The place of a log record or a snapshot. These cost nothing, so they stay with a run that has ended."""
+    place = innermost() or inherited()
+    return place if place is not None and place._span_id else None
 
 
 def is_traced() -> bool:
@@ -66,12 +86,59 @@ def is_traced() -> bool:
     return parent() is not None
 
 
+def is_housekeeping() -> bool:
+    """What a library uploads or traces in a daemon thread of its own is not a part of the run."""
+    return (place := housekeeping_place.get()) is not None and place is here()
+
+
+def is_on_behalf() -> bool:
+    """Whether the caller is in a run only because it took that run's item from a queue."""
+    place = current.get()
+    return isinstance(place, Handover) and place.sender is not None
+
+
+def parse_traceparent(header: object) -> tuple[str, str] | None:
+    found = _TRACEPARENT.fullmatch(header.strip().lower()) if isinstance(header, str) else None
+    return (found[1], found[2]) if found else None
+
+
+@cache
+def inherited() -> Place | None:
+    """The span that started this process, if runwatch gave out its TRACEPARENT. Any other is only a link."""
+    header = os.environ.get("TRACEPARENT")
+    if (ids := parse_traceparent(header)) is None or not is_sdk_span_id(ids[1]):
+        return None
+    is_exec = header == os.environ.get(EXEC_TRACEPARENT)
+    place = Place(*ids, may_never_arrive=not is_exec)
+    place._in_run = not is_exec
+    return place
+
+
+def exec_place() -> Place | None:
+    """The span of the `runwatch exec` around this process, unless there is a run in between."""
+    place = inherited()
+    return None if place is None or place._in_run else place
+
+
+def foreign_trace() -> tuple[str, str] | None:
+    """The trace id and span id of OpenTelemetry's current span or, failing that, of the environment's."""
+    if (span := current_otel_span()) is not None:
+        ids = span.get_span_context()
+        return f"{ids.trace_id:032x}", f"{ids.span_id:016x}"
+    given = parse_traceparent(os.environ.get(OUTER_TRACEPARENT if exec_place() else "TRACEPARENT"))
+    return None if given is None or is_sdk_span_id(given[1]) else given
+
+
+def membership_of(span_context: Any) -> _tracestate.Membership | None:
+    return _tracestate.decode(span_context.trace_state.get(_tracestate.KEY))
+
+
 def activate(place: Place | None) -> None:
-    """Make it the current span. OpenTelemetry's spans beneath it then join the run, unless they have a parent."""
+    """Make it the current span. OpenTelemetry gets it as a parent too, if it has no current span of its own."""
     current.set(place)
     if "opentelemetry.trace" in sys.modules and current_otel_span() is None:
         with suppress(Exception):
-            _mirror_in_otel(place)
+            _mirror_in_otel(None if is_housekeeping() else here())
 
 
 def current_otel_span() -> Any:
@@ -88,11 +155,22 @@ def current_otel_span() -> Any:
 def _mirror_in_otel(place: Place | None) -> None:
     trace: Any = sys.modules["opentelemetry.trace"]
     span = trace.INVALID_SPAN
-    if place is not None:
+    if place is not None and place._span_id:
+        # Inside a foreign trace the mirror has that trace's ids, so that another back end gets the trace whole.
+        trace_id, span_id = place._trace or (place._run_id, place._span_id)
+        state = None
+        if place._trace is not None:
+            membership = _tracestate.Membership(place._run_id, span_id, place._span_id)
+            state = trace.TraceState([(_tracestate.KEY, membership.encode())])
         sampled = trace.TraceFlags(trace.TraceFlags.SAMPLED)
-        span = trace.NonRecordingSpan(
-            trace.SpanContext(int(place._run_id, 16), int(place._span_id, 16), False, sampled)
-        )
+        span = trace.NonRecordingSpan(trace.SpanContext(int(trace_id, 16), int(span_id, 16), False, sampled, state))
         span.mirrors_runwatch = True
     # Never detached, only replaced: a token cannot be used in another task, where a generator may be closed.
     sys.modules["opentelemetry.context"].attach(trace.set_span_in_context(span))
+
+
+def _run_of_calling_generator() -> Place | None:
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and (place := generator_runs.get(id(frame))) is None:
+        frame = frame.f_back
+    return None if frame is None else place

@@ -15,6 +15,8 @@ Microseconds = Annotated[int, Meta(ge=0, le=MAX_TIME_US, description="Microsecon
 MAX_TOKENS = 10**12
 Tokens = Annotated[int, Meta(ge=0, le=MAX_TOKENS)]
 Dollars = Annotated[float, Meta(ge=0, le=1e12)]
+# The `source` of a span that only stands for a run of its own, which began at that point in this run.
+LINK_SOURCE = "runwatch.run"
 
 Kind = Literal["agent", "step", "llm", "tool", "http"]
 Outcome = Literal["ok", "failed", "cancelled", "lost"]

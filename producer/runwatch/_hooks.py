@@ -5,7 +5,7 @@ import signal
 import threading
 from functools import cache
 
-from runwatch import _client, _pools, _spans
+from runwatch import _client, _links, _otel_bridge, _pools, _queues, _runs, _spans, _timeouts
 from runwatch._intercept import aiohttp, http_client, httpx, requests
 from runwatch._intercept.exchange import settle_replies
 from runwatch._patching import when_imported
@@ -27,9 +27,18 @@ def install(*, handle_sigterm: bool) -> None:
 
 @cache
 def _patch() -> None:
-    when_imported(_pools.PATCHES | httpx.PATCHES | requests.PATCHES | aiohttp.PATCHES | http_client.PATCHES)
-    _client.before_close.append(settle_replies)
-    _spans.before_run_ends.append(settle_replies)
+    when_imported(
+        _pools.PATCHES
+        | _queues.PATCHES
+        | _timeouts.PATCHES
+        | _otel_bridge.PATCHES
+        | httpx.PATCHES
+        | requests.PATCHES
+        | aiohttp.PATCHES
+        | http_client.PATCHES
+    )
+    _client.before_close += settle_replies, _links.note_crash
+    _runs.before_run_ends.append(settle_replies)
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(before=_hold_sigterm, after_in_parent=_release_sigterm, after_in_child=_reset_in_child)
 

@@ -2,10 +2,26 @@
 
 import os
 import time
+from itertools import count
 
-_unused_span_ids: list[str] = []
+# Every span id of the SDK ends with this. A TRACEPARENT that runwatch gave out is thereby told from a CI system's.
+_SPAN_ID_SUFFIX = "72756e"
+_SPAN_NUMBERS = 2**40
+
+
+def _new_span_numbers() -> "count[int]":
+    """They count up from a random start, so ids cannot collide within a process, and hardly between two."""
+    return count(int.from_bytes(os.urandom(5)))
+
+
+def _reseed() -> None:
+    global _span_numbers
+    _span_numbers = _new_span_numbers()
+
+
+_span_numbers = _new_span_numbers()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_unused_span_ids.clear)
+    os.register_at_fork(after_in_child=_reseed)
 
 
 def now_us() -> int:
@@ -18,8 +34,8 @@ def new_run_id() -> str:
 
 
 def new_span_id() -> str:
-    while True:
-        try:
-            return _unused_span_ids.pop()
-        except IndexError:
-            _unused_span_ids.extend(os.urandom(8 * 64).hex(" ", 8).split())  # a system call for each would be slow
+    return f"{next(_span_numbers) % _SPAN_NUMBERS:010x}{_SPAN_ID_SUFFIX}"
+
+
+def is_sdk_span_id(span_id: str) -> bool:
+    return span_id.endswith(_SPAN_ID_SUFFIX)

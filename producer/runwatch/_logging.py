@@ -15,7 +15,7 @@ class LogHandler(logging.Handler):
 
     @guarded
     def emit(self, record: logging.LogRecord) -> None:
-        place = _context.parent()
+        place = _context.for_notes()
         if place is None or record.name == LOGGER or not _client.is_enabled():
             return
         extra = {name: value for name, value in vars(record).items() if name not in _STANDARD_FIELDS}

@@ -1,20 +1,37 @@
 """What an exception means for the span that it leaves."""
 
 import signal
-import sys
 
 from runwatch._events import Outcome
+
+# Exceptions that are no failure, by the name of their class or of a base. The server reads OTLP by the same table.
+NOT_FAILURES: dict[str, Outcome] = {
+    # A generator or an iterator is finished.
+    **dict.fromkeys(("GeneratorExit", "StopIteration", "StopAsyncIteration"), "ok"),
+    # LangGraph pauses or hands over.
+    **dict.fromkeys(("GraphBubbleUp", "GraphInterrupt", "NodeInterrupt", "ParentCommand", "GraphDrained"), "ok"),
+    # Pydantic AI waits for a person or another system, or a hook supplies the result.
+    **dict.fromkeys(("CallDeferred", "ApprovalRequired"), "ok"),
+    **dict.fromkeys(("SkipModelRequest", "SkipToolValidation", "SkipToolExecution"), "ok"),
+    # Someone stopped it.
+    **dict.fromkeys(("CancelledError", "KeyboardInterrupt", "AbortError", "RunCancelled"), "cancelled"),
+    # The client of a web server hung up.
+    **dict.fromkeys(("ClientDisconnect", "ClientDisconnected", "WebSocketDisconnect"), "cancelled"),
+}
 
 
 def outcome_of(exception: BaseException) -> Outcome:
     if _raised_by_sigterm_handler(exception):
         return "cancelled"
-    if isinstance(exception, GeneratorExit) or (isinstance(exception, SystemExit) and not exception.code):
-        return "ok"
-    asyncio = sys.modules.get("asyncio")  # slow to import, and a program without it has no tasks to cancel
-    if isinstance(exception, KeyboardInterrupt) or (asyncio and isinstance(exception, asyncio.CancelledError)):
-        return "cancelled"
-    return "failed"
+    if isinstance(exception, SystemExit):
+        return "failed" if exception.code else "ok"
+    if isinstance(exception, BaseExceptionGroup):
+        outcomes = set(map(outcome_of, exception.exceptions))
+        return "failed" if "failed" in outcomes else "cancelled" if "cancelled" in outcomes else "ok"
+    if isinstance(exception, TimeoutError):  # it may be a cancellation too, as Pydantic AI's RunTimedOut is
+        return "failed"
+    names = (base.__name__ for base in type(exception).__mro__)
+    return next((NOT_FAILURES[name] for name in names if name in NOT_FAILURES), "failed")
 
 
 def _raised_by_sigterm_handler(exception: BaseException) -> bool:

@@ -1,32 +1,38 @@
 """Carrying the current span into threads and pools, as asyncio carries it into tasks."""
 
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from runwatch import _client, _context
-from runwatch._context import Place
 from runwatch._patching import Patch, wrap
+from runwatch._places import Place
+
+_POOL_MODULES = ("multiprocessing.", "concurrent.", "runwatch.")
 
 
 class _Carried:
     """A task with the span in which it was submitted, or with none: a worker keeps nothing from task to task."""
 
-    def __init__(self, function: Callable[..., Any], place: Place | None) -> None:
+    def __init__(self, function: Callable[..., Any], place: Place | None, is_housekeeping: bool = False) -> None:
         self._function = function
         self._place = place
+        self._is_housekeeping = is_housekeeping
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         outside = _context.current.get()
+        token = _context.housekeeping_place.set(self._place if self._is_housekeeping else None)
         _context.activate(self._place)
         try:
             return self._function(*args, **kwargs)
         finally:
+            _context.housekeeping_place.reset(token)
             _context.activate(outside)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """To another process go only the ids."""
-        return _CarriedAbroad, (self._function, self._place and Place(self._place._run_id, self._place._span_id))
+        return _CarriedAbroad, (self._function, self._place and self._place._for_another_process())
 
 
 class _CarriedAbroad(_Carried):
@@ -39,29 +45,44 @@ class _CarriedAbroad(_Carried):
             _client.secure()  # a pool kills its workers as soon as it has their results
 
 
+def _carried(function: Callable[..., Any]) -> _Carried:
+    return _Carried(function, _context.innermost(), _context.is_housekeeping())
+
+
 def _carry_tasks(owner: type, *methods: str) -> None:
     def submit(original: Callable[..., Any], pool: object, /, *args: Any, **kwargs: Any) -> Any:
         if args:
-            args = _Carried(args[0], _context.parent()), *args[1:]
+            args = _carried(args[0]), *args[1:]
         elif "func" in kwargs:
-            kwargs["func"] = _Carried(kwargs["func"], _context.parent())
+            kwargs["func"] = _carried(kwargs["func"])
         return original(pool, *args, **kwargs)
 
     for method in methods:
         wrap(owner, method)(submit)
 
 
+def _module_of(worker: Any) -> str:
+    """The module of the code that a thread or a process runs."""
+    target = getattr(worker, "_target", None) or type(worker)
+    return str(getattr(getattr(target, "func", target), "__module__", ""))
+
+
+def is_library_daemon(thread: Any) -> bool:
+    file = getattr(sys.modules.get(_module_of(thread)), "__file__", None) or ""
+    return bool(thread.daemon) and ("site-packages" in file or "dist-packages" in file)
+
+
 def _patch_threading(threading: Any) -> None:
     @wrap(threading.Thread, "start")
     def start(original: Callable[..., Any], thread: Any) -> Any:
-        # A daemon is some library's housekeeping, which would stay in this run for the life of the process.
-        if (place := _context.parent()) is not None and not thread.daemon:
+        # A pool's worker gets a place with each task.
+        if (place := _context.innermost()) is not None and not _module_of(thread).startswith(_POOL_MODULES):
             run = thread.run
 
             def run_once() -> None:
                 with suppress(AttributeError):
                     del thread.run  # which refers to the thread
-                _Carried(run, place)()
+                _Carried(run, place, is_library_daemon(thread))()
 
             thread.run = run_once
         return original(thread)
@@ -71,9 +92,8 @@ def _patch_process(multiprocessing: Any) -> None:
     @wrap(multiprocessing.BaseProcess, "start")
     def start(original: Callable[..., Any], process: Any) -> Any:
         # A forked process inherits the span anyway. A pool's worker gets one with each task.
-        module = getattr(process._target, "__module__", None) or ""
-        is_ours = process._target is not None and not module.startswith(("multiprocessing.", "concurrent."))
-        if is_ours and (place := _context.parent()) is not None:
+        is_ours = process._target is not None and not _module_of(process).startswith(_POOL_MODULES)
+        if is_ours and (place := _context.innermost()) is not None:
             process._target = _Carried(process._target, place)
         return original(process)
 

@@ -7,7 +7,7 @@ from types import TracebackType
 from typing import Any, Generic, TypeVar, cast
 
 from runwatch import _context
-from runwatch._context import Place
+from runwatch._places import Place
 from runwatch._spans import Span
 from runwatch._values import Series
 

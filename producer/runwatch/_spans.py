@@ -1,22 +1,21 @@
-"""The handles that `run`, `step`, `tool` and `llm` give out, and the events that they record."""
+"""The handles that `step`, `tool` and `llm` give out, and the events that they record."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from msgspec.structs import replace
 
 from runwatch import _client, _context, _errors
-from runwatch._context import Place
 from runwatch._events import MAX_TOKENS, End, Error, Kind, ModelCall, Outcome, RunContext, Snapshot, Start, Usage
 from runwatch._guard import guarded
-from runwatch._ids import new_run_id, new_span_id, now_us
+from runwatch._ids import new_span_id, now_us
 from runwatch._outcomes import outcome_of
+from runwatch._places import Place
 from runwatch._values import capture, capture_name, capture_text
 
 _REMEMBERED_CHILD_ERRORS = 64
 
-before_run_ends: list[Callable[[str], None]] = []
 _open_spans: dict[str, "Span"] = {}
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_open_spans.clear)  # they are the parent's to end
@@ -43,14 +42,20 @@ class Span(Place):
         parent: Place | None = None,
     ) -> None:
         self._outer, self._otel_outer = _context.current.get(), _context.current_otel_span()
-        self._parent = parent = parent or _context.parent(for_run=self._kind == "agent")
-        run_id = parent._run_id if parent else new_run_id() if self._kind == "agent" else ""
-        super().__init__(run_id, new_span_id())
-        self._run = parent._run if parent else None
-        if parent is None:
-            self._outer = None  # it belongs to a run that has ended, and is not worth keeping alive
+        self._parent = parent = self._find_parent(parent)
+        super().__init__(parent._run_id if parent else "", new_span_id())
+        if parent is not None:
+            self._inherit(parent)
         self._process = os.getpid()
         self._opening = name, input, attributes
+
+    def _find_parent(self, given: Place | None) -> Place | None:
+        """Returns None for a span that is not to be recorded."""
+        parent = given or _context.parent()
+        # A plain request says little by itself, and a thread that polls would go on making them for ever.
+        if self._kind == "http" and parent is not None and (not parent._span_id or _context.is_housekeeping()):
+            return None
+        return parent
 
     def _as_place(self) -> Place | None:
         """What is current inside the span."""
@@ -65,7 +70,7 @@ class Span(Place):
             self._error = Error(message=capture_text(error))
 
     def _run_context(self) -> RunContext | None:
-        return None
+        return self._parent._root_context if self._parent else None
 
     def _model_call(self) -> ModelCall | None:
         return None
@@ -79,7 +84,7 @@ class Span(Place):
         self._start = Start(
             run_id=self._run_id,
             span_id=self._span_id,
-            parent_id=self._parent._span_id if self._parent else None,
+            parent_id=self._parent._span_id or None if self._parent else None,
             remote_parent=self._parent is not None and self._parent._may_never_arrive,
             time_us=now_us(),
             name=capture_name(name),
@@ -102,17 +107,23 @@ class Span(Place):
         _open_spans.pop(self._span_id, None)
         status: Outcome = "ok"
         try:
-            if exception is not None and (status := outcome_of(exception)) != "ok":
+            if exception is not None and (status := self._judge(exception)) != "ok":
                 self._blame(exception)
             elif self._error is not None:
                 status = self._outcome or "failed"
-            self._before_end(status)
+            self._before_end(status, exception)
         finally:  # a span that never ended would keep its run alive
-            _client.record(self._end_event(start, status))
+            self._send_end(self._end_event(start, status))
 
-    def _before_end(self, status: Outcome) -> None:
-        if isinstance(self._parent, Run) and not self._source:
-            self._parent._snapshot_state(self, only_if_changed=True)
+    def _judge(self, exception: BaseException) -> Outcome:
+        return outcome_of(exception)
+
+    def _before_end(self, status: Outcome, exception: BaseException | None) -> None:
+        if self._run is not None:
+            self._run._span_ended(self, raised=exception is not None and status != "ok")
+
+    def _send_end(self, end: End) -> None:
+        _client.record(end)
 
     def _end_event(self, start: Start, status: Outcome) -> End:
         return End(
@@ -143,7 +154,8 @@ class Span(Place):
         self._tell_parent((error.type, error.message))
 
     def _tell_parent(self, error_identity: tuple[str, str]) -> None:
-        if (parent := self._parent) is not None:
+        if self._parent is not None:
+            parent = self._parent._sdk_span or self._parent
             recent = list((parent._child_errors or {}).items())[-_REMEMBERED_CHILD_ERRORS:]
             parent._child_errors = dict([*recent, (error_identity, self._span_id)])
 
@@ -199,58 +211,6 @@ class LlmCall(Span):
         )
 
 
-class Run(Span):
-    """A run in progress, or an agent inside another's run."""
-
-    _kind = "agent"
-    _last_state: object = None
-
-    def __init__(
-        self,
-        agent: str,
-        input: object,
-        context: Callable[[], RunContext],
-        state: Callable[[], object] | None,
-        parent: Place | None,
-    ) -> None:
-        super().__init__(agent, input, parent=parent)
-        self._enclosing_run = self._run
-        self._run = self
-        self._describe = context
-        self._state = state
-
-    @property
-    def id(self) -> str:
-        """The run's id: 32 hex digits."""
-        return self._run_id
-
-    def _has_wholly_ended(self) -> bool:
-        return self._ended and (self._enclosing_run is None or self._enclosing_run._has_wholly_ended())
-
-    def _run_context(self) -> RunContext:
-        return self._describe()
-
-    def _begin(self) -> None:
-        super()._begin()
-        if self._state is not None and self._start is not None:
-            self._last_state = _read_state(self._state)
-
-    def _before_end(self, status: Outcome) -> None:
-        for settle in before_run_ends if self._enclosing_run is None else ():
-            settle(self._run_id)
-        if status != "ok":
-            self._snapshot_state(self, only_if_changed=False)
-        super()._before_end(status)
-
-    def _snapshot_state(self, after: Span, *, only_if_changed: bool) -> None:
-        if self._state is None:
-            return
-        state = _read_state(self._state)
-        if not only_if_changed or state != self._last_state:
-            self._last_state = state
-            record_snapshot(after, "state", state)
-
-
 @guarded
 def record_snapshot(place: Place, name: str, captured: object) -> None:
     name = capture_name(name)
@@ -262,13 +222,6 @@ def cancel_open_spans(error_type: str, message: str) -> None:
     for span in reversed(list(_open_spans.values())):
         span._outcome, span._error = "cancelled", Error(type=error_type, message=message)
         span._finish()
-
-
-def _read_state(state: Callable[[], object]) -> object:
-    try:
-        return capture(state() if callable(state) else state)
-    except Exception as error:
-        return f"[state= raised {type(error).__name__}: {capture_text(error)}]"
 
 
 def _tokens(count: int) -> int:

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from runwatch._events import Event
+from runwatch._events import End, Event, Start
 
 MAX_EVENT_BYTES = 8 * 2**20
 _SHORTEST_CUT = 256
@@ -72,3 +72,8 @@ def in_packs(items: Iterable[T], size_of: Callable[[T], int], limit: int) -> Ite
         pack.append(item)
     if pack:
         yield pack
+
+
+def as_end(start: Start, time_us: int) -> End:
+    """The end, with the status `ok`, of a span of which nothing more is known."""
+    return End(**{**msgspec.structs.asdict(start), "time_us": time_us}, started_us=start.time_us)

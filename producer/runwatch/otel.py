@@ -3,6 +3,7 @@
 provider.add_span_processor(runwatch.otel.LiveSpanProcessor())
 """
 
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,9 +11,13 @@ from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 from opentelemetry.trace import SpanKind, StatusCode
 
-from runwatch import _client, _context
+from runwatch import _client, _context, _errors, _links, _timeouts
 from runwatch._events import End, Otel, OtelEvent, RunContext, Start
 from runwatch._guard import guarded
+from runwatch._outcomes import outcome_of
+from runwatch._places import Place, Work, current_owner
+from runwatch._runs import timeout_error
+from runwatch._tracestate import Membership
 from runwatch._values import capture, capture_name, capture_text
 
 __all__ = ["LiveSpanProcessor"]
@@ -28,28 +33,88 @@ class LiveSpanProcessor(SpanProcessor):
 
     @guarded
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
-        if _client.is_enabled():
-            _context.live_otel_spans.add(span.context.span_id)
-            _client.record(Start(**_described(span), time_us=(span.start_time or 0) // 1000))
+        if not _client.is_enabled() or span.context.span_id in _context.live_otel_spans:
+            return
+        start = Start(**_described(span), time_us=(span.start_time or 0) // 1000)
+        place = _context.live_otel_spans[span.context.span_id] = _LiveSpan(span, start)
+        start.context = place.context
+        _client.record(start)
+        if place.link is not None:
+            place.link.begin(start)
 
     @guarded
     def on_end(self, span: ReadableSpan) -> None:
-        _context.live_otel_spans.discard(span.context.span_id)
-        if _client.is_enabled():
-            started_us, ended_us = (span.start_time or 0) // 1000, (span.end_time or 0) // 1000
-            _client.record(End(**_described(span), started_us=started_us, time_us=ended_us))
+        place = _context.live_otel_spans.pop(span.context.span_id, None)
+        if not _client.is_enabled():
+            return
+        started_us, ended_us = (span.start_time or 0) // 1000, (span.end_time or 0) // 1000
+        end = End(**_described(span), started_us=started_us, time_us=ended_us)
+        if isinstance(place, _LiveSpan):
+            place.finish(end)
+        _client.record(end)
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
         return _client.flush(timeout_millis / 1000)
 
 
+class _LiveSpan(Place):
+    """An open span of OpenTelemetry's, as the parent of the SDK's own."""
+
+    link: _links.Link | None = None
+
+    def __init__(self, span: Span, start: Start) -> None:
+        super().__init__(start.run_id, start.span_id)
+        self.context = start.context or RunContext()
+        self._exception_at_start = id(sys.exception())
+        parent = _context.live_otel_spans.get(int(start.parent_id or "0", 16)) or _context.parent()
+        if parent is not None and parent._run_id == start.run_id:
+            self._inherit(parent)
+            self._sdk_span = parent._sdk_span if isinstance(parent, _LiveSpan) else parent if parent._span_id else None
+            self.context = parent._root_context or self.context
+        elif not start.parent_id and not start.entry and _context.exec_place() is not None:
+            self.link = _links.Link(_context.exec_place())
+            self.context.parent_run_id = self.link.parent_run_id
+        if self._trace is None and start.run_id != (trace_id := f"{span.context.trace_id:032x}"):
+            self._trace = trace_id, start.span_id
+        if self._work is None and not self._in_run:
+            self._work, self._owner = Work(start.run_id, start.name, self.context), current_owner()
+        self._is_counted = self._work is not None and not self._in_run
+        if self._work is not None and self._is_counted:
+            self._work.open_spans += 1
+
+    def finish(self, end: End) -> None:
+        end.context = self.context
+        if self._work is not None and self._is_counted:
+            self._work.open_spans -= 1
+        # OpenTelemetry records no BaseException, so a span that a cancellation passes through would read as `ok`.
+        exception = sys.exception() if id(sys.exception()) != self._exception_at_start else None
+        is_failed = end.otel is not None and end.otel.failed
+        if exception is not None and not isinstance(exception, Exception) and not is_failed:
+            self._interrupt(end, exception)
+        if self.link is not None:
+            if is_failed or end.status == "failed":
+                _links.note_failure(exception)
+            self.link.end(end)
+
+    def _interrupt(self, end: End, exception: BaseException) -> None:
+        if (outcome := outcome_of(exception)) == "ok":
+            return
+        end.status, end.error = outcome, _errors.describe(exception)
+        # Only the server knows which span is the agent's, so every span that a timeout cuts off has failed of it.
+        if not self._in_run and _timeouts.has_timed_out(exception):
+            end.status, end.error = "failed", timeout_error(end.error)
+
+
 def _described(span: ReadableSpan) -> dict[str, Any]:
     settings = _client.settings()
+    parent_id = f"{span.parent.span_id:016x}" if span.parent else ""
+    membership = _context.membership_of(span.context) or Membership(f"{span.context.trace_id:032x}", "", "")
+    parent_in_run = membership.parent_in_run(parent_id)
     return {
-        "run_id": f"{span.context.trace_id:032x}",
+        "run_id": membership.run_id,
         "span_id": f"{span.context.span_id:016x}",
-        "parent_id": f"{span.parent.span_id:016x}" if span.parent else None,
-        "remote_parent": bool(span.parent and span.parent.is_remote),
+        "parent_id": parent_in_run or None,
+        "remote_parent": bool(span.parent and span.parent.is_remote) and parent_in_run == parent_id,
         "entry": span.kind in (SpanKind.SERVER, SpanKind.CONSUMER),
         "name": capture_name(span.name),
         "source": span.instrumentation_scope.name if span.instrumentation_scope else "",

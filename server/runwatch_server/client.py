@@ -25,12 +25,14 @@ class Unreachable(Problem):
 
 
 class Api:
-    def __init__(self, url: str | None = None) -> None:
+    def __init__(self, url: str | None = None, key: str | None = None, variable: str = "RUNWATCH_API_URL") -> None:
+        """`variable` is the one that messages tell the user to set."""
+        self._variable = variable
         url = url or os.environ.get("RUNWATCH_API_URL") or os.environ.get("RUNWATCH_URL") or DEFAULT_URL
         if not url.startswith(("http://", "https://")) or "@" in url:
             raise Problem("Set RUNWATCH_API_URL to the http[s]://host:port of `runwatch up` or `runwatch serve`.")
         self.url = url.rstrip("/")
-        key = (os.environ.get("RUNWATCH_API_KEY") or os.environ.get("RUNWATCH_KEY") or "").strip()
+        key = (key or os.environ.get("RUNWATCH_API_KEY") or os.environ.get("RUNWATCH_KEY") or "").strip()
         if not (key.isascii() and key.isprintable()):
             raise Problem("RUNWATCH_API_KEY or RUNWATCH_KEY is wrong: it must be printable ASCII.")
         self._headers = {"Authorization": f"Bearer {key}"} if key else {}
@@ -74,7 +76,7 @@ class Api:
         except (OSError, HTTPException, ValueError) as error:
             reason = getattr(error, "reason", error)
             raise Unreachable(
-                f"Nothing answers at {self.url} ({reason}). Start `runwatch up`, or set RUNWATCH_API_URL."
+                f"Nothing answers at {self.url} ({reason}). Start `runwatch up`, or set {self._variable}."
             ) from None
 
     def _explain(self, error: urllib.error.HTTPError) -> str:
@@ -84,7 +86,8 @@ class Api:
             return self._not_ours(str(error.code))
 
     def _not_ours(self, how: str) -> str:
+        what, role = ("API", "serve") if self._variable == "RUNWATCH_API_URL" else ("gateway", "gateway")
         return (
-            f"{self.url} answered {how}, so it is not runwatch's API. "
-            "Set RUNWATCH_API_URL to the address of `runwatch up` or `runwatch serve`."
+            f"{self.url} answered {how}, so it is not runwatch's {what}. "
+            f"Set {self._variable} to the address of `runwatch up` or `runwatch {role}`."
         )

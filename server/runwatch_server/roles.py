@@ -24,6 +24,7 @@ from runwatch_server.http.access import Policy, Side
 from runwatch_server.http.alerts import alerts_router
 from runwatch_server.http.app import new_app, new_registry
 from runwatch_server.http.gateway import Gateway
+from runwatch_server.http.repricing import digest_of, repricing_router
 from runwatch_server.http.runs import runs_router
 from runwatch_server.http.serving import listen, resolve, serve, url_of
 from runwatch_server.http.sql import sql_router
@@ -155,6 +156,7 @@ def _readers(
         yield [
             sql_router(sql),
             runs_router(pool),
+            repricing_router(pool, config.price_book(), digest_of(config.prices)),
             alerts_router(pool, address, config.active_rules(), settings.patience(), public_url),
             pages_router(pool, sql, policy.keys["read"], ingest_url=public_url if "write" in policy.keys else ""),
         ]

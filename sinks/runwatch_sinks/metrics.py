@@ -110,7 +110,8 @@ class Metrics(Collector):
         self._firing = firing
 
     def adopt(self, rows: Sequence[RunRow]) -> None:
-        self._active |= {row.run_id: self._labels(row) for row in rows if row.status == "running" and not row.imported}
+        running = (row for row in rows if row.status == "running" and not (row.imported or row.is_wrapper))
+        self._active |= {row.run_id: self._labels(row) for row in running}
 
     def release(self) -> None:
         self._active = {}
@@ -120,7 +121,8 @@ class Metrics(Collector):
         increases: _Increases = defaultdict(float)
         labels_of: dict[str, _Labels] = {}
         for change in changes.runs:
-            if change.after.imported:
+            if change.after.imported or change.after.is_wrapper:
+                self._active.pop(change.after.run_id, None)
                 continue
             labels = labels_of[change.after.run_id] = self._labels(change.after)
             self._observe_run(change, labels)

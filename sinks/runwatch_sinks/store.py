@@ -1,6 +1,7 @@
 """The pipeline's storage, in ClickHouse."""
 
 from collections.abc import Collection, Mapping, Sequence
+from decimal import Decimal
 
 from msgspec import Struct
 
@@ -26,6 +27,17 @@ _SPAN_COLUMNS = f"""
     REPLACE (
         substringUTF8(error_message, 1, {MESSAGE_CHARS}) AS error_message,
         if(parent_id = '' OR remote_parent OR entry OR kind = 'agent', attributes, map()) AS attributes
+    )"""
+_SPANS_PER_COPY = 500
+_AMOUNTS = ("cost_usd", "estimated_usd", "original_usd")
+_COPY_WITH_COSTS = f"""
+    INSERT INTO _spans SELECT * EXCEPT n REPLACE (
+        {{revisions:Array(UInt64)}}[n] AS revision,
+        {{statuses:Array(String)}}[n] AS cost_status,
+        {", ".join(f"toDecimal128OrNull({{{name}:Array(String)}}[n], 12) AS {name}" for name in _AMOUNTS)}
+    )
+    FROM (
+        SELECT *, indexOf({{keys:Array(String)}}, concat(run_id, span_id)) AS n FROM _spans FINAL {_OF_RUNS} AND n > 0
     )"""
 
 
@@ -98,6 +110,21 @@ class ClickHouseStore:
     def write_spans(self, rows: Sequence[Span]) -> None:
         self._connection.insert("_spans", rows)
 
+    def write_costs(self, rows: Sequence[Span]) -> None:
+        """Store a later revision of each span, with this cost. The payloads are copied within ClickHouse."""
+        for first in range(0, len(rows), _SPANS_PER_COPY):
+            spans = rows[first : first + _SPANS_PER_COPY]
+            amounts = {name: [_decimal_text(getattr(span, name)) for span in spans] for name in _AMOUNTS}
+            self._connection.execute(
+                _COPY_WITH_COSTS,
+                minutes=list({span.minute for span in spans}),
+                ids=list({span.run_id for span in spans}),
+                keys=[span.run_id + span.span_id for span in spans],
+                revisions=[span.revision for span in spans],
+                statuses=[span.cost_status for span in spans],
+                **amounts,
+            )
+
     def write_snapshots(self, rows: Sequence[SnapshotRow]) -> None:
         self._connection.insert("_snapshots", rows)
 
@@ -115,3 +142,7 @@ class ClickHouseStore:
 
     def write_runs(self, rows: Sequence[RunRow]) -> None:
         self._connection.insert("_runs", rows)
+
+
+def _decimal_text(amount: Decimal | None) -> str:
+    return "unknown" if amount is None else f"{amount:f}"

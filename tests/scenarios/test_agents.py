@@ -65,7 +65,7 @@ def test_a_killed_agent_is_lost_with_the_step_in_flight_its_arguments_and_the_la
         "lost",
         "lost",
     ]
-    assert [row["state"] for row in deployment.rows("snapshots", process.run_id)] == ['{"meetings":2}']
+    assert [row["state"] for row in deployment.rows("snapshots", process.run_id, "time")] == ["{}", '{"meetings":2}']
 
 
 def test_a_failed_agent_shows_the_step_the_cause_the_traceback_and_the_state(deployment):
@@ -92,7 +92,7 @@ def test_a_failed_agent_shows_the_step_the_cause_the_traceback_and_the_state(dep
     )
     [tool] = deployment.rows("tool_calls", process.run_id)
     assert (tool["error_type"], "in search" in tool["traceback"]) == ("RateLimited", True)
-    assert [row["state"] for row in deployment.rows("snapshots", process.run_id)] == ['{"tries":1}']
+    assert [row["state"] for row in deployment.rows("snapshots", process.run_id, "time")] == ['{"tries":1}'] * 2
 
 
 def test_a_slow_agent_is_never_lost_even_when_the_gateway_is_killed_and_a_dead_one_still_is(deployment):

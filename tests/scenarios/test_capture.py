@@ -76,7 +76,7 @@ def test_exec_exits_as_its_program_did_and_records_how(embedded, env, tmp_path, 
     run_of(embedded, name, **expected)
 
 
-def test_exec_passes_sigterm_on_and_the_programs_own_run_is_part_of_its(embedded, env):
+def test_exec_passes_sigterm_on_and_the_programs_own_run_is_cancelled(embedded, env):
     script = "import runwatch\nif True:" + WAITS_IN_A_TOOL
     command = [*RUNWATCH, "exec", "--agent", "cron", "--", sys.executable, "-uc", script]
     with subprocess.Popen(
@@ -86,7 +86,7 @@ def test_exec_passes_sigterm_on_and_the_programs_own_run_is_part_of_its(embedded
         process.terminate()
         assert process.wait(60) == 128 + signal.SIGTERM
 
-    embedded.run(run_id, agent="cron", status="cancelled", span_count=5)
+    embedded.run(run_id, agent="chronos", status="cancelled", span_count=4)
     assert embedded.rows("tool_calls", run_id)[0]["status"] == "cancelled"
 
 

@@ -5,6 +5,9 @@ from multiprocessing.pool import ThreadPool
 
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from opentelemetry.trace import get_current_span
 
 import runwatch
 from runwatch.otel import LiveSpanProcessor
@@ -19,6 +22,12 @@ def work(n=0):
 
 def in_a_thread():
     thread = threading.Thread(target=work)
+    thread.start()
+    thread.join()
+
+
+def in_a_daemon_thread():
+    thread = threading.Thread(target=work, daemon=True)
     thread.start()
     thread.join()
 
@@ -40,7 +49,7 @@ def from_a_loop():
     asyncio.run(main())
 
 
-@pytest.mark.parametrize("elsewhere", [in_a_thread, in_an_executor, in_a_thread_pool, from_a_loop])
+@pytest.mark.parametrize("elsewhere", [in_a_thread, in_a_daemon_thread, in_an_executor, in_a_thread_pool, from_a_loop])
 def test_work_in_another_thread_is_a_child_of_the_span_that_asked_for_it(captured, elsewhere):
     with runwatch.run("desk"), runwatch.step("fan out"):
         elsewhere()
@@ -135,19 +144,55 @@ def test_a_traceparent_that_is_not_one_starts_a_new_run(captured, header):
     assert "parent_id" not in captured.span("desk")
 
 
-def test_a_run_joins_an_active_opentelemetry_trace_and_leaves_its_span_current(captured):
-    from opentelemetry.trace import get_current_span
-
-    with (
-        TracerProvider().get_tracer("web").start_as_current_span("request") as request,
-        runwatch.run("desk") as run,
-        runwatch.step("inside"),
-    ):
+def test_a_run_in_a_foreign_trace_is_its_own_and_the_trace_stays_whole(captured):
+    provider, elsewhere = TracerProvider(), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(elsewhere))
+    provider.add_span_processor(LiveSpanProcessor())
+    tracer = provider.get_tracer("web")
+    with tracer.start_as_current_span("request") as request, runwatch.run("desk") as run, runwatch.step("ask"):
         assert get_current_span() is request
+        with tracer.start_as_current_span("turn"), tracer.start_as_current_span("chat"):
+            work()
+        with ThreadPoolExecutor() as pool:
+            pool.submit(lambda: tracer.start_span("in a thread").end()).result()
 
-    ids = request.get_span_context()
-    assert (run.id, captured.span("desk")["parent_id"]) == (f"{ids.trace_id:032x}", f"{ids.span_id:016x}")
-    assert parents(captured)["inside"] == "desk"
+    trace_id = f"{request.context.trace_id:032x}"
+    own = [span for span in captured.spans if span["run_id"] == run.id]
+    names = {span["span_id"]: span["name"] for span in own}
+    assert {span["name"]: names.get(span.get("parent_id")) for span in own} == {
+        "work": "chat", "chat": "turn", "turn": "ask", "in a thread": "ask", "ask": "desk", "desk": None,
+    }  # fmt: skip
+    assert own[-1]["context"] == {"trace_id": trace_id, "parent_run_id": trace_id}
+    exported = {span.context.span_id: span for span in elsewhere.get_finished_spans()}
+    assert {span.context.trace_id for span in exported.values()} == {request.context.trace_id}
+    assert {span.name: span.parent and exported[span.parent.span_id].name for span in exported.values()} == {
+        "chat": "turn", "turn": "request", "in a thread": "request", "request": None,
+    }  # fmt: skip
+
+
+def test_a_traceparent_that_runwatch_did_not_give_out_is_only_a_link(gateway):
+    script = """if True:
+        import runwatch
+        with runwatch.step("outside any run"):
+            pass
+        for n in range(5):
+            with runwatch.run("test"):
+                pass
+    """
+    python(script, TRACEPARENT=f"00-{'a' * 32}-{'b' * 16}-01", RUNWATCH_URL=gateway.url)
+
+    ends = [event for event in gateway.events if event["type"] == "end"]
+    assert len({end["run_id"] for end in ends} - {"a" * 32}) == len(ends) == 5
+    assert {(end.get("parent_id"), end["context"]["trace_id"]) for end in ends} == {(None, "a" * 32)}
+
+
+def test_a_run_in_a_child_process_joins_a_run_that_itself_joined_a_foreign_trace(captured, gateway):
+    with runwatch.run("caller", traceparent=f"00-{'a' * 32}-{'b' * 16}-01"):
+        header = runwatch.traceparent()
+    python("import runwatch\nwith runwatch.run('child'): pass", TRACEPARENT=header, RUNWATCH_URL=gateway.url)
+
+    [child] = (event for event in gateway.events if event["type"] == "end")
+    assert (child["run_id"], child["parent_id"]) == ("a" * 32, captured.span("caller")["span_id"])
 
 
 def test_opentelemetrys_spans_inside_a_run_join_it_and_those_after_it_do_not(captured):

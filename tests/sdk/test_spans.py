@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import gc
 import inspect
 import json
@@ -7,6 +8,9 @@ import weakref
 
 import jsonschema
 import pytest
+from langgraph.errors import GraphInterrupt
+from pydantic_ai.exceptions import ApprovalRequired
+from starlette.requests import ClientDisconnect
 
 import runwatch
 from runwatch import _spans
@@ -121,6 +125,11 @@ def test_fail_records_an_error_that_was_caught(captured):
         (asyncio.CancelledError(), "cancelled"),
         (SystemExit(0), "ok"),
         (SystemExit(2), "failed"),
+        (GraphInterrupt(), "ok"),
+        (ExceptionGroup("", [GraphInterrupt()]), "ok"),
+        (ExceptionGroup("", [GraphInterrupt(), ValueError()]), "failed"),
+        (ApprovalRequired(), "ok"),
+        (ClientDisconnect(), "cancelled"),
     ],
 )
 def test_interruptions_close_every_span_and_reach_the_caller(captured, exception, status):
@@ -129,7 +138,7 @@ def test_interruptions_close_every_span_and_reach_the_caller(captured, exception
     assert [span["status"] for span in captured.spans] == [status, status]
 
 
-def test_state_is_snapshotted_after_top_level_steps_that_changed_it_and_on_failure(captured):
+def test_state_is_snapshotted_at_the_start_after_top_level_steps_that_changed_it_and_on_failure(captured):
     memory = {"seen": []}
     with pytest.raises(ZeroDivisionError), runwatch.run("desk", state=lambda: memory):
         with runwatch.step("changes it"), runwatch.step("nested"):
@@ -139,13 +148,45 @@ def test_state_is_snapshotted_after_top_level_steps_that_changed_it_and_on_failu
         memory["seen"].append(2)
         raise ZeroDivisionError
 
-    assert snapshots(captured) == [("state", {"seen": [1]}), ("by hand", 5), ("state", {"seen": [1, 2]})]
+    assert snapshots(captured) == [
+        ("state", {"seen": []}),
+        ("state", {"seen": [1]}),
+        ("by hand", 5),
+        ("state", {"seen": [1, 2]}),
+    ]
 
 
 def test_a_state_function_that_raises_does_not_hurt_the_run(captured):
     with runwatch.run("desk", state=lambda: {}["memory"]) as run:
         run.fail("no")
-    assert snapshots(captured) == [("state", "[state= raised KeyError: 'memory']")]
+    assert snapshots(captured) == [("state", "[state= raised KeyError: 'memory']")] * 2
+
+
+@pytest.mark.parametrize("in_a_sub_agent", [False, True])
+def test_the_last_state_is_that_of_where_the_exception_first_left_a_span(captured, in_a_sub_agent):
+    memory = {}
+
+    @runwatch.tool
+    def fetch(page):
+        memory["page"] = page
+        raise ValueError("empty")
+
+    with pytest.raises(RuntimeError), runwatch.run("desk", state=lambda: memory):
+        with contextlib.suppress(ValueError):
+            fetch(1)
+        try:
+            with (runwatch.run if in_a_sub_agent else runwatch.step)("crawl"):
+                try:
+                    fetch(2)
+                finally:
+                    memory["page"] = "closing"
+        except ValueError as error:
+            raise RuntimeError("something failed") from error
+        finally:
+            with runwatch.step("tidy up"):
+                memory.clear()
+
+    assert snapshots(captured)[-1] == ("state", {"page": 2})
 
 
 def test_concurrent_tasks_each_have_their_own_spans(captured):

@@ -6,11 +6,11 @@ from itertools import count, cycle
 
 import msgspec
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from prometheus_client import CollectorRegistry
 
-from runwatch._events import Error, RunContext
+from runwatch._events import Error, ModelCall, RunContext, Usage
 from runwatch_processors.core.assembler import Assembler
 from runwatch_processors.core.records import Record
 from runwatch_processors.core.silence import Patience
@@ -26,6 +26,7 @@ STEPS = (
     *("write_alerts", "publish_runs", "write_runs", "observe", "acknowledge"),
 )
 PATIENCE = Patience(lost_after_s=3, idle_after_s=3)
+HOSTED = ModelCall(model="gpt-4o", usage=Usage(input_tokens=10, output_tokens=5))
 MIDNIGHT_S = 86_400 - T0_S % 86_400  # runs cross it, so their rows could fall into two partitions of a table
 
 
@@ -48,6 +49,8 @@ def runs(draw):
         }
         if index:
             fields |= {"parent": draw(st.sampled_from(names[:index])), "remote_parent": draw(st.integers(0, 9)) == 0}
+        elif draw(st.integers(0, 3)) == 0:
+            kind, fields["entry"] = "step", True
         if draw(st.booleans()):
             events.append(trace.start(name, kind=draw(st.sampled_from([kind, "step"])), **fields))
         for _ in range(draw(st.sampled_from([0, 1, 1, 1, 1, 2]))):
@@ -60,6 +63,8 @@ def runs(draw):
             if kind == "llm":
                 events.append(trace.call(name, draw(st.sampled_from([None, (10, 5), (20, 7)])), **fields, **ending))
             else:
+                if kind == "agent":
+                    ending["llm"] = draw(st.sampled_from([None, HOSTED]))
                 events.append(trace.end(name, kind=kind, **fields, **ending))
     extras = [trace.heartbeat(at=MIDNIGHT_S + 9), trace.snapshot("memory", {"n": 1}), trace.log("hello")]
     return events + draw(st.lists(st.sampled_from(extras), min_size=0 if events else 1, unique_by=type))
@@ -81,7 +86,7 @@ def test_the_core_concludes_the_same_in_any_order(delivery):
             stream.receive(*batch)
         stream.wait(4)
         [run] = stream.runs.values()
-        return msgspec.structs.replace(run, revision=0, minute=0)
+        return msgspec.structs.replace(run, revision=0, minute=0), stream.calls()
 
     events, shuffled = delivery
     assert conclusion([event] for event in shuffled) == conclusion([events])
@@ -162,7 +167,7 @@ class Worker:
 
 
 def viewed(database, run_id):
-    query = "SELECT * EXCEPT run_id FROM {} WHERE run_id = '{}'"
+    query = "SELECT * EXCEPT (run_id, trace_id) FROM {} WHERE run_id = '{}'"
     answers = (database.select_raw(query.format(view, run_id), "JSONEachRow") for view in VIEWS)
     return {view: sorted(answer.splitlines()) for view, answer in zip(VIEWS, answers, strict=True)}
 
@@ -175,7 +180,7 @@ def test_the_views_are_the_same_after_any_delivery_with_crashes(database):
     database.execute("SYSTEM STOP MERGES _spans")  # the views must not depend on parts having merged
     partitions, crashed_after = count(), set()
 
-    @settings(max_examples=40)
+    @settings(max_examples=40, phases=[Phase.generate])  # shrinking would take minutes
     @given(
         deliveries(),
         st.lists(
@@ -200,7 +205,8 @@ def test_the_views_are_the_same_after_any_delivery_with_crashes(database):
         rough.fall_silent()
 
         views = viewed(database, rough_id)
-        assert views == viewed(database, calm_id)
+        for view, calm_rows in viewed(database, calm_id).items():
+            assert list(map(json.loads, views[view])) == list(map(json.loads, calm_rows)), view
         [run] = map(json.loads, views["runs"])
         assert (run["span_count"], run["llm_calls"]) == (len(views["spans"]), len(views["llm_calls"]))
         assert run["input_tokens"] == sum(json.loads(call)["input_tokens"] or 0 for call in views["llm_calls"])

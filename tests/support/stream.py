@@ -43,6 +43,24 @@ class Stream:
     def status(self, trace):
         return self.runs[trace.id].status
 
+    def tree(self):
+        """The one run, as a reader gets it from the rows that were written."""
+        [run] = self.runs.values()
+        spans = sorted((span for changes in self.changes for span in changes.spans), key=lambda span: span.revision)
+        return Tree.amended(run, spans, self._amendments().values())
+
+    def calls(self):
+        """For each call that counts: its kind, parent, sub-agent, input tokens and cost."""
+        sub_agents = {span_id: row.sub_agent for span_id, row in self._amendments().items()}
+        return {
+            span_id: (call.kind, call.parent_id, sub_agents.get(span_id, ""), call.input_tokens, call.cost_usd)
+            for span_id, call in self.tree().calls.items()
+        }
+
+    def _amendments(self):
+        written = (row for changes in self.changes for change in changes.runs for row in change.calls.amendments)
+        return {row.span_id: row for row in written}
+
     @property
     def alerts(self):
         """Every change of an alert, in order."""

@@ -30,6 +30,7 @@ from runwatch_processors.core.alerts.run_rules import StallNews, judge_run
 from runwatch_processors.core.alerts.stalls import StallKey, Stalls
 from runwatch_processors.core.pricing import PriceBook
 from runwatch_processors.core.records import PROBE_RUN_ID, Record
+from runwatch_processors.core.repricing import RepricedRun, reprice_run
 from runwatch_processors.core.rows import Alert, DeadLetter, LogRow, RunRow, SnapshotRow, Span, StoredRun
 from runwatch_processors.core.run import Run, RunChange
 from runwatch_processors.core.silence import Patience, Silence
@@ -180,6 +181,12 @@ class Assembler:
         for run_id, run in stored.items():
             self._conclude(Run(run_id, partition, run), changes, {}, restart_timeout=True)
         return changes
+
+    def reprice(self, stored: Mapping[str, StoredRun], since_us: int, position: int) -> list[RepricedRun]:
+        """Call this between batches, when storage has all that the cache has. The runs are loaded again when needed."""
+        for run_id in stored.keys() & self._cache.keys():
+            self._room += _weight(self._cache.pop(run_id))
+        return [new for run in stored.values() if (new := reprice_run(run, self._prices, since_us, position))]
 
     def _forget(self, run_id: str, due: Due) -> None:
         partition = self._partitions[due.partition]

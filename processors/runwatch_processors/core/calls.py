@@ -7,52 +7,13 @@ from decimal import Decimal
 import msgspec
 from msgspec import Struct, field
 
+from runwatch_processors.core.agents import Agents, needs_index
 from runwatch_processors.core.alerts.budgets import Budgets
+from runwatch_processors.core.merging import USAGE_FIELDS, outermost, real_calls
+from runwatch_processors.core.preparations import Preparations
 from runwatch_processors.core.rows import Amendment, Metered, Span
+from runwatch_processors.core.totals import Spend, Totals
 from runwatch_processors.core.twins import CALL_KINDS, Twins
-
-_USAGE_FIELDS = (
-    "input_tokens",
-    "output_tokens",
-    "cache_read_tokens",
-    "cache_write_tokens",
-    "reasoning_tokens",
-    "cost_usd",
-)
-
-
-class Totals(Struct):
-    llm_calls: int = 0
-    llm_errors: int = 0
-    tool_calls: int = 0
-    tool_errors: int = 0
-    input_tokens: int = 0
-    output_tokens: int = 0
-    cache_read_tokens: int = 0
-    cache_write_tokens: int = 0
-    cost_usd: Decimal = Decimal(0)
-    unpriced_calls: int = 0
-
-    @property
-    def known_cost(self) -> Decimal | None:
-        return None if self.llm_calls and self.unpriced_calls == self.llm_calls else self.cost_usd
-
-    def add(self, call: Span, times: int) -> None:
-        failed = call.status == "failed"
-        if call.kind == "tool":
-            self.tool_calls += times
-            self.tool_errors += times * failed
-            return
-        self.llm_calls += times
-        self.llm_errors += times * failed
-        self.input_tokens += times * (call.input_tokens or 0)
-        self.output_tokens += times * (call.output_tokens or 0)
-        self.cache_read_tokens += times * (call.cache_read_tokens or 0)
-        self.cache_write_tokens += times * (call.cache_write_tokens or 0)
-        if call.cost_usd is None:
-            self.unpriced_calls += times
-        else:
-            self.cost_usd += times * call.cost_usd
 
 
 class Recount(Struct):
@@ -65,14 +26,16 @@ class Recount(Struct):
 
 class Calls:
     def __init__(self, spans: Mapping[str, Span]) -> None:
-        self.totals = Totals()
+        self.totals, self.spend = Totals(), Spend()
         self._by_model: defaultdict[str, Totals] = defaultdict(Totals)
         self._spans = spans
-        self._twins: Twins | None = Twins(spans)
+        self._twins, self._preparations = Twins(spans), Preparations()
+        self._agents: Agents | None = None  # most runs need none
+        self._budgets: Budgets | None = None  # likewise
+        self._is_stale = False  # the indexes only grow, so they are built again when a span takes something back
         self._counted: dict[str, Span] = {}
         self._amended: dict[str, Amendment | None] = {}  # as last written; None where that is not known
         self._changed: dict[str, None] = {}
-        self._budgets: Budgets | None = None  # most runs have none
 
     def finished(self) -> Iterator[Span]:
         return (call for call in self._counted.values() if call.ended_us is not None)
@@ -92,84 +55,102 @@ class Calls:
             self._budgets.arrived(span)
         elif span.budget_usd is not None:
             self._budgets = Budgets(self._spans)
-            self._spend(self.finished())
-        if replaced is not None and _contradicts(span, replaced):
-            self._twins = None  # groups only grow, so they are found again from scratch
-        elif self._twins is not None:
-            for call_id in self._twins.waiting_for(span.span_id):
-                self._changed[call_id] = None
-            self._twins.add(span)
-            if span.kind in CALL_KINDS:
-                self._changed[span.span_id] = None
+            for call in self.counted():
+                self._budgets.spend(call.span_id, call.spend_usd)
+        self._is_stale |= replaced is not None and _contradicts(span, replaced)
+        if self._agents is None and needs_index(span):
+            self._is_stale = True
+        if not self._is_stale:
+            self._index(span)
 
     def recheck(self, amended: Iterable[str]) -> None:
-        """Write these spans' stored amendments again: a crash may have left them behind their spans."""
-        for span_id in filter(self._spans.__contains__, amended):
+        """Write the amendments again: a crash may have left the stored ones behind their spans."""
+        for span_id in filter(self._spans.__contains__, [*amended, *self._amended]):
             self._amended[span_id] = None
             self._changed[span_id] = None
 
     def recount(self, revision: int) -> Recount:
-        twins = self._twins or self._regroup()
+        if self._is_stale:
+            self._reindex()
         recount = Recount()
         changed, self._changed = self._changed, {}
         done: set[str] = set()
         for span_id in changed:
             if span_id in done:
                 continue
-            group = twins.group_of(span_id)
-            if len(group) == 1 and span_id not in self._counted and span_id not in self._amended:
-                self._count_first(self._spans[span_id], recount)
-                continue
-            done.update(group)
+            group = self._twins.group_of(span_id)
             members = [self._spans[member_id] for member_id in group]
             before = [self._counted.pop(member_id) for member_id in group if member_id in self._counted]
-            after = _real_calls(members, twins.wrappers)
+            after = self._real_calls(members)
             for call in before:
                 self._count(call, -1)
             for call in after:
                 self._count(call, +1)
                 self._counted[call.span_id] = call
             _note_increase(before, after, recount)
-            self._spend(before, -1)
-            self._spend(after)
-            if len(group) > 1 or span_id in self._amended:
-                recount.amendments += self._new_amendments(members, revision)
+            is_plain = len(group) == len(after) == 1 and self._agents is None  # as nearly every call is
+            if not is_plain or span_id in self._amended:
+                done.update(group)
+                recount.amendments += self._new_amendments(members, after, revision)
         return recount
 
-    def _count_first(self, span: Span, recount: Recount) -> None:
-        """The usual case, by a short way: it is new, and has no twin."""
+    def _index(self, span: Span) -> None:
+        changed = self._changed
+        for call_id in self._twins.waiting_for(span.span_id):
+            changed[call_id] = None
+        self._twins.add(span)
         if span.kind in CALL_KINDS:
-            self._count(span, +1)
-            self._counted[span.span_id] = span
-            self._spend((span,))
-            if span.ended_us is not None:
-                recount.finished.append(span)
-            if span.has_usage:
-                recount.spent.append(span)
+            changed[span.span_id] = None
+        if span.kind == "llm" and (prepared := self._preparations.add(span)):
+            changed.update(dict.fromkeys(prepared))
+        if self._agents is not None:
+            changed.update(dict.fromkeys(self._agents.add(span)))
+
+    def _reindex(self) -> None:
+        self._twins, self._preparations, self._is_stale = Twins(self._spans), Preparations(), False
+        if self._agents is not None or any(map(needs_index, self._spans.values())):
+            self._agents = Agents(self._spans)
+        self._changed |= dict.fromkeys([*self._counted, *self._amended])
+        for span in self._spans.values():
+            self._index(span)
+
+    def _real_calls(self, members: list[Span]) -> list[Span]:
+        if len(members) > 1:
+            return real_calls(
+                [span for span in members if span not in self._preparations] or members, self._twins.wrappers
+            )
+        [span] = members
+        if span.kind == "agent":
+            return members if self._agents is not None and self._agents.is_call(span) else []
+        return members if span.kind in CALL_KINDS and span not in self._preparations else []
 
     def _count(self, call: Span, times: int) -> None:
         self.totals.add(call, times)
-        if call.kind == "llm":
+        if call.kind != "tool":
             self._by_model[call.model].add(call, times)
+            self.spend.add(call, times)
+            if self._budgets is not None and call.spend_usd:
+                self._budgets.spend(call.span_id, times * call.spend_usd)
 
-    def _spend(self, calls: Iterable[Span], times: int = 1) -> None:
-        if self._budgets is not None:
-            for call in calls:
-                if call.cost_usd:
-                    self._budgets.spend(call.span_id, times * call.cost_usd)
-
-    def _regroup(self) -> Twins:
-        twins = self._twins = Twins(self._spans)
-        for span in self._spans.values():
-            twins.add(span)
-        self._changed = dict.fromkeys(self._spans)
-        return twins
-
-    def _new_amendments(self, members: list[Span], revision: int) -> Iterator[Amendment]:
+    def _new_amendments(self, members: list[Span], calls: list[Span], revision: int) -> Iterator[Amendment]:
+        """For each member that the views would otherwise get wrong, unless that has been written already."""
+        outer = outermost(members) if len(members) > 1 and len(calls) == 1 else None
+        # A twin that did not end well has a traceback of its own to show.
+        same_as = calls[0].span_id if outer and all(member.status == "ok" for member in members) else ""
         for member in members:
-            call = self._counted.get(member.span_id, member)
-            metered = {name: getattr(call, name) for name in Metered.__struct_fields__}
-            amendment = Amendment(**metered, revision=0, counted=member.span_id in self._counted)
+            call = self._counted.get(member.span_id)
+            sub_agent = self._agents.sub_agent(outer or call) if self._agents and call and call.kind != "tool" else ""
+            is_as_stored = len(members) == 1 and not sub_agent and (call is not None) == (member.kind in CALL_KINDS)
+            if is_as_stored and member.span_id not in self._amended:
+                continue
+            amendment = Amendment(
+                **{name: getattr(call or member, name) for name in Metered.__struct_fields__},
+                revision=0,
+                counted=call is not None,
+                same_as="" if call else same_as,
+                parent_id=outer.parent_id if call and outer else "",
+                sub_agent=sub_agent,
+            )
             if amendment != self._amended.get(member.span_id):
                 self._amended[member.span_id] = amendment
                 yield msgspec.structs.replace(amendment, revision=revision)
@@ -179,7 +160,7 @@ def _contradicts(span: Span, replaced: Span) -> bool:
     """Whether a span takes back something by which twins may have been matched."""
     if replaced.ended_us is not None:
         return True
-    if replaced.kind in ("step", "http"):
+    if replaced.kind in ("step", "http") and span.parent_id == replaced.parent_id:
         return False  # every search for twins is still waiting for it
     return _identity(span) != _identity(replaced)
 
@@ -188,53 +169,19 @@ def _identity(span: Span) -> tuple[str, str, str, str]:
     return span.kind, span.parent_id, span.source, span.name if span.kind == "tool" else ""
 
 
-def _real_calls(members: list[Span], wrappers: set[str]) -> list[Span]:
-    """The calls that a group of twins stands for: those of the source that saw the most, from closest up."""
-    if len(members) == 1:
-        return members if members[0].kind in CALL_KINDS else []
-    members = sorted(members, key=_closeness)
-    by_source: defaultdict[str, list[Span]] = defaultdict(list)
-    for span in [span for span in members if span.span_id not in wrappers] or members:
-        by_source[span.source].append(span)
-    calls = max(by_source.values(), key=len)
-    if len(calls) == 1:
-        # The span with the best numbers may have no content; one with the same outcome that has it shows the call.
-        alike = (span for span in members if span.has_input and span.status == calls[0].status)
-        return [_with_numbers(calls[0] if calls[0].has_input else next(alike, calls[0]), [*calls, *members])]
-    if not any(call.has_usage for call in calls) and (succeeded := [call for call in calls if call.status == "ok"]):
-        last = max(succeeded, key=lambda call: (call.started_us, call.span_id))
-        calls = [_with_numbers(call, [call, *members]) if call is last else call for call in calls]
-    return calls
-
-
-def _closeness(span: Span) -> tuple[bool, float, str]:
-    """Of two twins, the shorter is nearer the wire, and its usage is the provider's own."""
-    duration_us = float("inf") if span.ended_us is None else span.ended_us - span.started_us
-    return not span.has_usage, duration_us, span.span_id
-
-
-def _with_numbers(call: Span, twins: list[Span]) -> Span:
-    """The call with the usage and cost of the first twin that has them."""
-    informed = [twin for twin in twins if twin.has_usage] or [call]
-    best = next((twin for twin in informed if twin.cost_usd is not None), informed[0])
-    return msgspec.structs.replace(
-        call,
-        **{name: getattr(best, name) for name in (*_USAGE_FIELDS, "cost_status", "model")},
-        provider=best.provider or call.provider,
-        call_id=next((twin.call_id for twin in twins if twin.call_id), ""),
-        first_token_ms=next((twin.first_token_ms for twin in twins if twin.first_token_ms is not None), None),
-    )
-
-
 def _note_increase(before: list[Span], after: list[Span], recount: Recount) -> None:
+    if not before:
+        recount.finished += (call for call in after if call.ended_us is not None)
+        recount.spent += (call for call in after if call.is_metered)
+        return
     was_finished = {call.span_id for call in before if call.ended_us is not None}
     finished = sorted((call for call in after if call.ended_us is not None), key=lambda c: c.span_id in was_finished)
     recount.finished += finished[: max(len(finished) - len(was_finished), 0)]
-    spending = [call for call in after if call.has_usage]
-    if not any(call.has_usage for call in before):
+    spending = [call for call in after if call.is_metered]
+    if not any(call.is_metered for call in before):
         recount.spent += spending
     elif spending:
-        increase = {name: max(_sum(after, name) - _sum(before, name), 0) for name in _USAGE_FIELDS}
+        increase = {name: max(_sum(after, name) - _sum(before, name), 0) for name in USAGE_FIELDS}
         if any(increase.values()):
             recount.spent.append(msgspec.structs.replace(spending[0], **increase))
 

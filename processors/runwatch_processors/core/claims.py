@@ -5,7 +5,7 @@ from operator import attrgetter
 
 from runwatch_processors.core.rows import Span
 
-_FIELDS = ("agent", "service", "session_id", "user_id", "environment", "version")
+_FIELDS = ("agent", "service", "session_id", "user_id", "environment", "version", "parent_run_id", "trace_id")
 
 _values_of = attrgetter(*_FIELDS)
 

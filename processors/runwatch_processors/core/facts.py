@@ -51,6 +51,7 @@ def span_row(event: Start | End, *, position: int, prices: PriceBook) -> Span:
         span.session_id, span.user_id, span.labels = context.session_id, context.user_id, context.labels
         span.environment, span.version = context.environment, context.version
         span.plan, span.budget_usd = context.plan, context.budget_usd
+        span.parent_run_id, span.trace_id = context.parent_run_id or "", context.trace_id or ""
     if span.kind == "http":
         span.input_digest = _hash(_request(event, span).encode())
     if event.kind == "agent" and not span.agent:
@@ -62,7 +63,7 @@ def span_row(event: Start | End, *, position: int, prices: PriceBook) -> Span:
             span.status = "failed"
         if span.status != "ok":
             _add_error(span, event.error or Error())
-    if span.kind == "llm":
+    if span.kind == "llm" or (span.kind == "agent" and event.llm is not None):
         add_model_call(span, event.llm or ModelCall(model=event.name), prices)
     if span.kind in CALL_KINDS and span.ended_us is not None:
         add_fingerprint(span)

@@ -55,10 +55,13 @@ class RunSummary(Struct, kw_only=True):
     labels: dict[str, str]
     attributes: dict[str, str]
     imported: bool
+    parent_run_id: str
+    trace_id: str
+    is_wrapper: Annotated[bool, Meta(description="Only a request or a process around runs, which no list shows")]
 
     @classmethod
     def of(cls, row: RunRow, **more: Any) -> Self:
-        return cls(**_fields(cls, row), **more)
+        return cls(**{**_fields(cls, row), "trace_id": row.trace_id or row.run_id, **more})
 
 
 class SpanSummary(Struct, kw_only=True, gc=False):
@@ -212,7 +215,7 @@ def _summary(tree: Tree, span: Span) -> SpanSummary:
         model=span.model,
         is_repeat=tree.is_repeat(span),
     )
-    if span.kind == "llm" and not row.is_repeat:
+    if span.kind != "tool" and span.span_id in tree.calls:
         row.input_tokens, row.output_tokens = span.input_tokens or 0, span.output_tokens or 0
         row.cost_usd, row.unpriced_calls = span.cost_usd, int(span.cost_usd is None)
     return row

@@ -49,6 +49,19 @@ class Metered(_Row, kw_only=True):
         return self.input_tokens is not None or self.output_tokens is not None
 
     @property
+    def is_metered(self) -> bool:
+        return self.has_usage or self.cost_status == "reported"
+
+    @property
+    def is_estimated(self) -> bool:
+        return self.cost_usd is None and bool(self.estimated_usd or self.estimated_tokens)
+
+    @property
+    def spend_tokens(self) -> int:
+        """What alerts count for the call."""
+        return max((self.input_tokens or 0) + (self.output_tokens or 0), self.estimated_tokens or 0)
+
+    @property
     def spend_usd(self) -> Decimal:
         """What alerts count for the call. Repricing never raises it, so correcting the past wakes nobody."""
         spend = (self.estimated_usd or Decimal(0)) if self.cost_usd is None else self.cost_usd
@@ -107,8 +120,8 @@ class Span(Metered, kw_only=True):
 class Amendment(Metered, kw_only=True):
     revision: int
     counted: bool  # false for a span that only repeats another's call
-    same_as: str = ""  # of a repeat: the span that counts, if there is just one
-    parent_id: str = ""  # of a counted call: the span in which it was made, by the outermost of its twins
+    same_as: str = ""  # of a repeat: the span that counts, if that one shows all there is to see
+    parent_id: str = ""  # of a counted call: the parent of its outermost twin, if that is not its own
     sub_agent: str = ""  # the nearest agent span above the call, unless that is the run's root
 
 

@@ -6,15 +6,15 @@ The row depends on which events have arrived and on whether the run is silent, n
 import msgspec
 from msgspec import Struct
 
+from runwatch._events import LINK_SOURCE
 from runwatch_processors.core.alerts.loops import Loops
 from runwatch_processors.core.calls import Calls, Recount
 from runwatch_processors.core.claims import Claims
 from runwatch_processors.core.failure import Failure, enclosing_step, hidden_failure, trace_failure, trace_loss
 from runwatch_processors.core.rows import RunRow, RunStatus, Span, StoredRun
+from runwatch_processors.core.wrappers import URGENCY, Wrappers
 
 _SPAN_BYTES, _ENTRY_BYTES = 1500, 150
-# Where a caller that we cannot see made several requests, the worst of them speaks for the run.
-_URGENCY = {"running": 0, "lost": 1, "failed": 2, "cancelled": 3, "ok": 4}
 
 
 class RunChange(Struct):
@@ -24,7 +24,9 @@ class RunChange(Struct):
 
     @property
     def has_new_status(self) -> bool:
-        return self.before is None or self.before.status != self.after.status
+        """A wrapper that turns out to be a run has not been told of before, whatever its status was."""
+        before, after = self.before, self.after
+        return before is None or before.status != after.status or (before.is_wrapper and not after.is_wrapper)
 
 
 class Run:
@@ -49,6 +51,7 @@ class Run:
         self.loops = Loops()
         self.alerts = {(alert.rule, alert.subject): alert for alert in stored.alerts}
         self._claims = Claims(self.spans)
+        self._wrappers = Wrappers(self.spans)
         if stored.spans:
             self._restore(stored)
 
@@ -101,7 +104,9 @@ class Run:
             self.weight -= _weight(replaced)
         self.spans[span_id] = span
         self.weight += _weight(span)
-        if span.status in ("running", "lost"):
+        if span.source == LINK_SOURCE and span.ended_us is not None:
+            pass  # what became of the run that it stands for is no part of this one
+        elif span.status in ("running", "lost"):
             self._unfinished[span_id] = span
         elif span.status != "ok":
             self._unwell[span_id] = span
@@ -112,6 +117,7 @@ class Run:
         self._note_start(span, replaced)
         self.calls.add(span, replaced)
         self._claims.add(span, replaced)
+        self._wrappers.add(span, replaced)
         return True
 
     def _note_start(self, span: Span, replaced: Span | None) -> None:
@@ -130,11 +136,7 @@ class Run:
         recount = self.calls.recount(self.revision)
         self.loops.add(recount.finished)
         root = self._root()
-        decider = root
-        if root is not None and root.hides_errors:
-            decider = (
-                hidden_failure(root, self.spans, self._unwell.values(), self._first_and_last_start_us()[1]) or root
-            )
+        decider = self._decider(root)
         status = self._status(root, decider)
         claims, totals = self._claims, self.calls.totals
         started_us = root.started_us if root else self._first_and_last_start_us()[0] if self.spans else self._first_us
@@ -152,8 +154,12 @@ class Run:
             last_us=self._last_us,
             agent=claims.field("agent") or claims.field("service") or (root.name if root else "unknown"),
             started_us=started_us,
-            ended_us=None if status == "running" else (root and root.ended_us) or self._last_us,
+            ended_us=None if status == "running" else self._ended_us(root, decider),
             span_count=len(self.spans),
+            is_wrapper=self._wrappers.is_wrapper(root),
+            root_agent=root.name if root and root.kind == "agent" and not root.parent_id else "",
+            parent_run_id=claims.field("parent_run_id"),
+            trace_id=claims.field("trace_id"),
             session_id=claims.field("session_id"),
             user_id=claims.field("user_id"),
             environment=claims.field("environment"),
@@ -182,19 +188,37 @@ class Run:
         return any(span.status == "running" for span in self._unfinished.values())
 
     def _root(self) -> Span | None:
-        """The span without a parent. Else one whose parent is absent: at once if that is remote, else in silence."""
+        """The span without a parent. Else one whose parent is absent: at once if that is remote, else in silence.
+
+        Where a caller that we cannot see made several requests, the worst of them speaks for the run.
+        """
         self._roots = {span_id: span for span_id, span in self._roots.items() if span.parent_id not in self.spans}
         stand_ins = (
             [span for span in self._stand_ins.values() if span.parent_id not in self.spans] if self.silent else []
         )
         return min(
             (*self._roots.values(), *stand_ins),
-            key=lambda span: (bool(span.parent_id), _URGENCY[span.status], span.started_us, span.span_id),
+            key=lambda span: (bool(span.parent_id), URGENCY[span.status], span.started_us, span.span_id),
             default=None,
         )
 
+    def _decider(self, root: Span | None) -> Span | None:
+        """The span whose status is the run's. Returns None while that span has yet to arrive."""
+        if root is not None and root.entry and root.kind != "agent" and root.status != "running":
+            if not self.silent and self._wrappers.awaits_agent(root):
+                return None
+            root = self._wrappers.deciding_span(root)
+        if root is not None and root.hides_errors:
+            return hidden_failure(root, self.spans, self._unwell.values(), self._first_and_last_start_us()[1]) or root
+        return root
+
+    def _ended_us(self, root: Span | None, decider: Span | None) -> int:
+        if root is None or decider is None or root.ended_us is None or decider.ended_us is None:
+            return self._last_us
+        return max(root.ended_us, decider.ended_us)
+
     def _status(self, root: Span | None, decider: Span | None) -> RunStatus:
-        if root is not None and decider is not None and root.status != "running":
+        if root is not None and decider is not None and decider.status != "running":
             # A span that stands in for want of a root cannot vouch for a run that we saw start and not end.
             stands_in = root.parent_id and not root.remote_parent
             return "lost" if stands_in and self._unfinished else decider.status

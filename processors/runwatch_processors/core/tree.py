@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from runwatch_processors.core.rows import RunRow, Span
+from runwatch_processors.core.rows import Amendment, Metered, RunRow, Span
+from runwatch_processors.core.twins import CALL_KINDS
 
 
 class Tree:
@@ -24,6 +25,29 @@ class Tree:
                 self._children[span.parent_id].remove(span)
                 self._children[""].append(span)
                 self._place([span])
+
+    @classmethod
+    def amended(cls, run: RunRow, stored: Iterable[Span], amendments: Iterable[Amendment]) -> "Tree":
+        """From stored rows. Twins that all ended well are shown as one span, in the place of the outermost."""
+        spans = {span.span_id: span for span in stored}
+        calls = {span.span_id for span in spans.values() if span.kind in CALL_KINDS}
+        amendments = [amendment for amendment in amendments if amendment.span_id in spans]
+        merged = {amendment.span_id: amendment.same_as for amendment in amendments if amendment.same_as in spans}
+        kept = set(merged.values())
+        for amendment in amendments:
+            span = spans[amendment.span_id]
+            calls.discard(span.span_id)
+            if amendment.counted:
+                calls.add(span.span_id)
+                numbers = {name: getattr(amendment, name) for name in Metered.__struct_fields__}
+                parent_id = amendment.parent_id if span.span_id in kept else span.parent_id
+                spans[span.span_id] = replace(span, **numbers, parent_id=parent_id)
+        shown = [
+            replace(span, parent_id=merged[span.parent_id]) if span.parent_id in merged else span
+            for span in spans.values()
+            if span.span_id not in merged
+        ]
+        return cls(run, shown, (span for span in shown if span.span_id in calls))
 
     @property
     def tops(self) -> list[Span]:
@@ -53,7 +77,7 @@ class Tree:
 
     def is_repeat(self, span: Span) -> bool:
         """Whether it only describes a call that another span stands for."""
-        return span.kind in ("llm", "tool") and span.span_id not in self.calls
+        return span.kind in CALL_KINDS and span.span_id not in self.calls
 
     def _as_shown(self, span: Span) -> Span:
         span = self.calls.get(span.span_id, span)

@@ -11,14 +11,16 @@ server gives them all one id. Each rule is a property of the spans and not of th
 checked through an index, so that a span costs the same in a long run as in a short one.
 """
 
-from bisect import bisect_left, insort
+import re
 from collections import defaultdict
 from collections.abc import Mapping
 
 from runwatch_processors.core.rows import Span
+from runwatch_processors.core.timeline import Timeline, lasts_through
 
 CALL_KINDS = ("llm", "tool")
 _MAX_STEPS_BETWEEN = 8
+_DATE = re.compile(r"-\d{4}-?\d\d-?\d\d$")  # a reply names the model more exactly than its request
 
 
 class Twins:
@@ -27,7 +29,7 @@ class Twins:
         self._groups: dict[str, list[str]] = {}  # the members of a group share one list
         self.wrappers: set[str] = set()  # spans with a twin inside them
         self._waiting_for: defaultdict[str, list[str]] = defaultdict(list)
-        self._timelines: defaultdict[tuple[str, str], _Timeline] = defaultdict(_Timeline)
+        self._timelines: defaultdict[tuple[str, str], Timeline] = defaultdict(Timeline)
 
     def group_of(self, span_id: str) -> list[str]:
         return self._groups.get(span_id) or [span_id]
@@ -89,30 +91,12 @@ def _look_alike(one: Span, other: Span) -> bool:
         return False
     if one.call_id and other.call_id:
         return one.call_id == other.call_id
-    if one.status != other.status or not (_lasts_through(one, other) or _lasts_through(other, one)):
+    if one.status != other.status or not (lasts_through(one, other) or lasts_through(other, one)):
         return False
     if one.kind == "llm" and one.status == "ok":
-        return one.has_usage and (one.input_tokens, one.output_tokens) == (other.input_tokens, other.output_tokens)
-    return one.model.endswith(other.model) or other.model.endswith(one.model)
-
-
-def _lasts_through(outer: Span, inner: Span) -> bool:
-    return outer.started_us <= inner.started_us and (inner.ended_us or 0) <= (outer.ended_us or 0)
-
-
-class _Timeline:
-    """The ended calls of one kind and source, by their start."""
-
-    def __init__(self) -> None:
-        self._calls: list[tuple[int, int, str]] = []
-        self._longest_us = 0
-
-    def add(self, call: Span) -> None:
-        ended_us = call.ended_us or call.started_us
-        insort(self._calls, (call.started_us, ended_us, call.span_id))
-        self._longest_us = max(self._longest_us, ended_us - call.started_us)
-
-    def overlapping(self, call: Span) -> list[str]:
-        first = bisect_left(self._calls, (call.started_us - self._longest_us,))
-        last = bisect_left(self._calls, ((call.ended_us or call.started_us) + 1,))
-        return [span_id for _, ended_us, span_id in self._calls[first:last] if ended_us >= call.started_us]
+        if one.has_usage and other.has_usage:
+            return (one.input_tokens, one.output_tokens) == (other.input_tokens, other.output_tokens)
+        if not (one.model and other.model):
+            return False
+    first, second = (_DATE.sub("", span.model) for span in (one, other))
+    return first.endswith(second) or second.endswith(first)

@@ -69,5 +69,13 @@ def unpriced(calls: int) -> str:
     return f"{count(calls, 'call')} unpriced"
 
 
+def left_out(unpriced_calls: int, estimated_calls: int) -> str:
+    """How far a figure of spend can be trusted. The estimated calls are among the unpriced ones."""
+    if not estimated_calls:
+        return unpriced(unpriced_calls)
+    estimated, rest = f"{count(estimated_calls, 'call')} estimated", unpriced_calls - estimated_calls
+    return f"{estimated} and {unpriced(rest)}" if rest > 0 else estimated
+
+
 def place(failed_in: str, failed_step: str) -> str:
     return brief(failed_in or failed_step) + f", calling {brief(failed_step)}" * (failed_in not in ("", failed_step))

@@ -1,14 +1,14 @@
 """How a span ended."""
 
 from runwatch._events import Error, Outcome
+from runwatch._outcomes import NOT_FAILURES
 from runwatch._usage import tokens
 from runwatch._wire import as_text
 from runwatch_processors.dialects.genai import Dialect
 from runwatch_processors.dialects.span import OtelSpan
 
-_CANCELLATIONS = frozenset({"CancelledError", "KeyboardInterrupt", "AbortError"})
-# Exceptions by which a generator closes, or a graph pauses or hands over.
-_CONTROL_FLOW = frozenset({"GeneratorExit", "GraphInterrupt", "ParentCommand", "CallDeferred", "ApprovalRequired"})
+# What a server span says when its answer had begun and the client has gone.
+_HANG_UPS = frozenset({"ConnectionError", "ConnectionResetError", "BrokenPipeError"})
 
 
 def read_outcome(span: OtelSpan, dialect: Dialect) -> tuple[Outcome, Error | None]:
@@ -23,11 +23,13 @@ def read_outcome(span: OtelSpan, dialect: Dialect) -> tuple[Outcome, Error | Non
         return "ok", None
     error_type = as_text(exception.get("exception.type") or span.attributes.get("error.type"))
     short_type = error_type.rpartition(".")[2]
-    if short_type in _CONTROL_FLOW:
+    if (outcome := NOT_FAILURES.get(short_type, "failed")) == "ok":
         return "ok", None
     span.events = [event for event in span.events if event is not thrown]
     status = tokens(span.get(("http.response.status_code", "http.status_code"))) or tokens(error_type) or 0
-    return "cancelled" if short_type in _CANCELLATIONS else "failed", Error(
+    if span.entry and short_type in _HANG_UPS and 200 <= status < 400:
+        return "cancelled", Error(type=error_type, message="The client hung up.")
+    return outcome, Error(
         type=error_type,
         message=as_text(exception.get("exception.message")) or span.status_message,
         traceback=as_text(exception.get("exception.stacktrace")),

@@ -1,4 +1,8 @@
-"""`runwatch exec`: an unchanged program as one run. This process owns the root, and so outlives whatever kills it."""
+"""`runwatch exec`: an unchanged program as a run. This process owns the root, and so outlives whatever kills it.
+
+A program that makes runs of its own keeps them. The run of this process is then only a wrapper, which fails only of
+what none of those runs accounts for.
+"""
 
 import argparse
 import os
@@ -15,12 +19,14 @@ from typing import IO
 import msgspec
 
 import runwatch
-from runwatch import _client
-from runwatch._events import Error, Outcome
+from runwatch import _client, _context, _links, _wire
+from runwatch._events import Error, Outcome, Start
+from runwatch._ids import now_us
 from runwatch._values import capture_name, capture_text
 
-SUMMARY = "Run an unchanged program as one run, and exit with its status."
+SUMMARY = "Record an unchanged program, and exit with its status."
 
+_PRIVACY_FILE = "private"
 _TAIL_BYTES, _TAIL_LINES = 32 * 2**10, 100
 _ASKED_TO_STOP = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _LAUNCHERS = re.compile(r"python[\d.]*|uv|uvx|poetry|pipenv|run|node|bash|sh|env|-.*|\w+=.*")
@@ -37,20 +43,14 @@ def execute(arguments: list[str]) -> int:
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     if not command:
         parser.error("name the program to run")
-    with runwatch.run(options.agent or _default_agent(command), input={"command": command}) as run:
-        with tempfile.NamedTemporaryFile(prefix="runwatch-exec-", buffering=0) as privacy:
-            privacy.write(b"A program with a mask of its own, or that sends no content, empties this file.")
-            code, tail = _run(command, privacy.name)
-            is_private = os.fstat(privacy.fileno()).st_size == 0
-        ended_by = signal.Signals(-code).name if -code in set(signal.Signals) else None
-        run.output = {
-            "exit_code": code if code >= 0 else None,
-            "signal": ended_by,
-            "stderr": None if is_private else tail,
-        }
-        if code:
-            run._outcome, error = _judge(code, ended_by, tail)
-            run._error = Error(type=error.type) if is_private else error
+    with (
+        runwatch.run(options.agent or _default_agent(command), input={"command": command}) as run,
+        tempfile.TemporaryDirectory(prefix="runwatch-exec-", ignore_cleanup_errors=True) as name,
+    ):
+        folder = Path(name)
+        (folder / _PRIVACY_FILE).write_text("A program that masks text, or sends no content, empties this file.")
+        code, tail = _run(command, _environment(run, folder))
+        _record_ending(run, code, tail, folder)
     return code if code >= 0 else 128 - code
 
 
@@ -61,10 +61,10 @@ def _default_agent(command: list[str]) -> str:
     return Path(script).name.removesuffix(".py") or "unnamed"
 
 
-def _run(command: list[str], privacy_file: str) -> tuple[int, str]:
+def _run(command: list[str], environment: dict[str, str]) -> tuple[int, str]:
     """The status, negative for a signal, and the last lines of standard error."""
     try:
-        child = subprocess.Popen(command, env=_environment(privacy_file), stderr=subprocess.PIPE, close_fds=False)
+        child = subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, close_fds=False)
     except OSError as error:
         message = f"runwatch: cannot run {command[0]}: {error.strerror}"
         print(message, file=sys.stderr)
@@ -88,17 +88,22 @@ def _run(command: list[str], privacy_file: str) -> tuple[int, str]:
     return code, "\n".join(tail.decode(errors="replace").splitlines()[-_TAIL_LINES:])
 
 
-def _environment(privacy_file: str) -> dict[str, str]:
+def _environment(run: runwatch.Run, folder: Path) -> dict[str, str]:
     if not _client.is_enabled():
         return dict(os.environ)
     package = Path(runwatch.__file__).parent
     search_path = [str(package / "_bootstrap"), *filter(None, [os.environ.get("PYTHONPATH")])]
     lent = dict.fromkeys(map(str, (package.parent, Path(msgspec.__file__).parent.parent)))
+    traceparent = runwatch.traceparent() or ""
     return os.environ | {
-        "TRACEPARENT": runwatch.traceparent() or "",
+        "TRACEPARENT": traceparent,
+        # Where this process has joined a run, so does the program.
+        _context.EXEC_TRACEPARENT: traceparent if run._parent is None else "",
+        _context.OUTER_TRACEPARENT: "00-{}-{}-01".format(*run._trace) if run._trace else "",
+        _links.EXEC_FOLDER: str(folder),
         "PYTHONPATH": os.pathsep.join(search_path),
         "_RUNWATCH_EXEC": os.pathsep.join(lent),
-        "_RUNWATCH_EXEC_PRIVATE": privacy_file,
+        "_RUNWATCH_EXEC_PRIVATE": str(folder / _PRIVACY_FILE),
     }
 
 
@@ -118,6 +123,51 @@ def _copy(source: IO[bytes], tail: bytearray) -> None:
                 chunk = chunk[os.write(2, chunk) :]
 
 
+def _record_ending(run: runwatch.Run, code: int, tail: str, folder: Path) -> None:
+    try:
+        is_private = (folder / _PRIVACY_FILE).stat().st_size == 0
+    except FileNotFoundError:  # the folder has been swept away during a long run
+        is_private = True
+    ended_by = _signal_name(-code)
+    run.output = {"exit_code": code if code >= 0 else None, "signal": ended_by, "stderr": None if is_private else tail}
+    had_open_runs = _end_open_runs(run, folder, -code if code < 0 else code - 128)
+    if not code:
+        return
+    run._outcome, error = _judge(code, ended_by, tail)
+    if run._outcome != "cancelled" and (had_open_runs or (code > 0 and (folder / _links.FAILED_FILE).exists())):
+        run._outcome, error = "cancelled", Error(type=error.type, message="It ended with one of its own runs.")
+    run._error = Error(type=error.type, classes=error.classes) if is_private else error
+
+
+def _end_open_runs(wrapper: runwatch.Run, folder: Path, signal_number: int) -> bool:
+    """End the runs that dead processes have left open. Returns whether there were any."""
+    killer, ended = _signal_name(signal_number), False
+    for file in folder.glob(f"*{_links.OPEN_RUN_SUFFIX}"):
+        with suppress(OSError, msgspec.DecodeError):  # it may have been killed while it wrote the file
+            start = _wire.decoder.decode(file.read_bytes())
+            if isinstance(start, Start) and not _is_alive(int(file.name.partition("-")[0])):
+                end = _wire.as_end(start, now_us())
+                end.status = "cancelled" if signal_number in _ASKED_TO_STOP else "lost"
+                how = f"was killed by {killer}" if killer else "exited without ending the run"
+                end.error = Error(type=killer or "", message=f"The process {how}.")
+                _client.record(end)
+                _client.record(_links.link_span(end, wrapper))
+                ended = True
+    return ended
+
+
+def _is_alive(process_id: int) -> bool:
+    try:
+        os.kill(process_id, 0)
+    except OSError as error:
+        return not isinstance(error, ProcessLookupError)
+    return True
+
+
+def _signal_name(number: int) -> str | None:
+    return signal.Signals(number).name if number in set(signal.Signals) else None
+
+
 def _judge(code: int, ended_by: str | None, tail: str) -> tuple[Outcome, Error]:
     error = Error(traceback=capture_text(tail))
     if code < 0:
@@ -125,7 +175,9 @@ def _judge(code: int, ended_by: str | None, tail: str) -> tuple[Outcome, Error]:
         error.message = f"The process was killed by {error.type}."
         return "cancelled" if -code in _ASKED_TO_STOP else "lost", error
     if raised := _PYTHON_ERROR.findall(tail):
-        error.type, error.message = capture_name(raised[-1][0].rpartition(".")[2]), capture_text(raised[-1][1])
+        whole_name = capture_name(raised[-1][0])
+        error.type, error.message = whole_name.rpartition(".")[2], capture_text(raised[-1][1])
+        error.classes = [whole_name]
     else:
         last_line = tail.strip().rpartition("\n")[2]
         error.type, error.message = "ExitStatus", capture_text(f"Exit status {code}. {last_line}".strip())

@@ -5,7 +5,7 @@ import logging
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from runwatch_processors.core.records import Record
+from runwatch_processors.core.records import Record, Repricing
 from runwatch_processors.intake import Intake
 from runwatch_processors.pipeline import Pipeline, Unavailable
 
@@ -20,7 +20,7 @@ class EmbeddedLog:
     def __init__(self, pipeline: Pipeline, last_position: int) -> None:
         self._pipeline = pipeline
         self._position = last_position
-        self._waiting: list[tuple[Intake, asyncio.Future[None]]] = []
+        self._waiting: list[tuple[Intake | Repricing, asyncio.Future[None]]] = []
         self._tick_due = self._after_refusal = False
         self._has_work = asyncio.Event()
         self._needs_repair = True  # the last process may have died in the middle of a commit
@@ -30,8 +30,14 @@ class EmbeddedLog:
         return self._trouble
 
     async def append(self, intake: Intake) -> None:
+        await self._await_commit(intake)
+
+    async def reprice(self, order: Repricing) -> None:
+        await self._await_commit(order)
+
+    async def _await_commit(self, entry: Intake | Repricing) -> None:
         stored = asyncio.get_running_loop().create_future()
-        self._waiting.append((intake, stored))
+        self._waiting.append((entry, stored))
         self._has_work.set()
         await stored
 
@@ -46,7 +52,7 @@ class EmbeddedLog:
             self._has_work.clear()
             waiting, self._waiting = self._waiting, []
             try:
-                record = self._next_record([intake for intake, _ in waiting])
+                record = self._next_record([entry for entry, _ in waiting])
                 await asyncio.get_running_loop().run_in_executor(writer, self._commit, record)
                 self._trouble = ""
             except Exception as error:
@@ -61,7 +67,8 @@ class EmbeddedLog:
                 else:
                     stored.set_result(None)
 
-    def _next_record(self, intakes: list[Intake]) -> Record:
+    def _next_record(self, entries: list[Intake | Repricing]) -> Record:
+        intakes = [entry for entry in entries if isinstance(entry, Intake)]
         self._position += 1
         is_tick, after_refusal = self._tick_due, self._after_refusal
         self._tick_due = self._after_refusal = False
@@ -71,6 +78,7 @@ class EmbeddedLog:
             time_s=time.time(),
             events=[event for intake in intakes for event in intake.events],
             rejected=[rejected for intake in intakes for rejected in intake.rejected],
+            repricings=[entry for entry in entries if isinstance(entry, Repricing)],
             is_tick=is_tick,
             after_refusal=after_refusal,
         )

@@ -4,15 +4,25 @@ import asyncio
 import logging
 import random
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import msgspec
 from confluent_kafka import KafkaError, KafkaException, Message
 
 from runwatch import _kafka
+from runwatch_processors.core.records import Repricing
 from runwatch_processors.intake import Intake
-from runwatch_processors.kafka_records import AFTER_REFUSAL, MASKED_KEY, REJECTED_KEY, TICK_KEY, rejected_values
+from runwatch_processors.kafka_records import (
+    AFTER_REFUSAL,
+    MASKED_KEY,
+    REJECTED_KEY,
+    REPRICE_KEY,
+    TICK_KEY,
+    rejected_values,
+)
 from runwatch_processors.pipeline import Unavailable
 from runwatch_sinks.topics import Topics
 
@@ -33,8 +43,6 @@ class KafkaLog:
         return f"Kafka at {self._topics.cluster} has taken nothing for {silent_s:.0f} s." * (silent_s > _READY_FOR_S)
 
     async def append(self, intake: Intake) -> None:
-        if trouble := self.trouble():  # at once, and not after a timeout for which the sender may not wait
-            raise Unavailable(trouble)
         records: list[dict[str, Any]] = [
             {"partition": partition, "key": MASKED_KEY, "value": value}
             for partition, value in _kafka.packs(intake.lines, self._partitions)
@@ -43,6 +51,19 @@ class KafkaLog:
             {"partition": random.randrange(self._partitions), "key": REJECTED_KEY, "value": value}
             for value in rejected_values(intake.rejected)
         )
+        await self._deliver(records)
+
+    async def reprice(self, order: Repricing) -> None:
+        by_partition: defaultdict[int, list[str]] = defaultdict(list)
+        for run_id in order.run_ids:
+            by_partition[_kafka.partition_of(run_id, self._partitions)].append(run_id)
+        orders = {number: msgspec.json.encode(Repricing(ids, order.since_us)) for number, ids in by_partition.items()}
+        if orders:
+            await self._deliver([{"partition": n, "key": REPRICE_KEY, "value": value} for n, value in orders.items()])
+
+    async def _deliver(self, records: Sequence[dict[str, Any]]) -> None:
+        if trouble := self.trouble():  # at once, and not after a timeout for which the sender may not wait
+            raise Unavailable(trouble)
         if (error := await self._produce(records)) is not None:
             raise Unavailable(f"Kafka at {self._topics.cluster} did not take the events: {error}.")
 

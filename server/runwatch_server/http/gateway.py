@@ -6,6 +6,7 @@ import io
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
+import msgspec
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 from google.protobuf import json_format
@@ -15,6 +16,7 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from runwatch_processors import otlp
+from runwatch_processors.core.records import Repricing
 from runwatch_processors.core.silence import TICK_S
 from runwatch_processors.intake import Intake, Malformed, TooLarge, check_breadth
 from runwatch_processors.pipeline import Unavailable
@@ -31,6 +33,9 @@ class EventLog(Protocol):
     async def append(self, intake: Intake) -> None:
         """Return once all of it is stored, or raise Unavailable."""
 
+    async def reprice(self, order: Repricing) -> None:
+        """Return once the order will be carried out, or raise Unavailable."""
+
     def tick(self, *, after_refusal: bool) -> None:
         """Note in every partition that agents can be heard now. Does not block."""
 
@@ -45,6 +50,7 @@ class Gateway:
         self.router.post("/v1/events")(self.post_events)
         self.router.post("/v1/traces")(self.post_traces)
         self.router.post("/v1/logs")(self.post_logs)
+        self.router.post("/v1/_reprice", include_in_schema=False)(self.post_repricing)
 
     async def keep_time(self) -> None:
         while True:
@@ -66,6 +72,15 @@ class Gateway:
     async def post_logs(self, request: Request) -> Response:
         """OTLP logs, as protobuf or JSON. Records outside a trace belong to no run, and are refused."""
         return await self._post_otlp(request, otlp.read_logs, ExportLogsServiceResponse(), "rejected_log_records")
+
+    async def post_repricing(self, request: Request) -> Response:
+        """Private, for `runwatch reprice`. The order holds no prices: the processors use their own."""
+        try:
+            order = msgspec.json.decode(await read_body(request, _INLINE_BYTES), type=Repricing)
+        except msgspec.DecodeError as error:
+            raise Refusal(400, str(error)) from None
+        await self._log.reprice(order)
+        return JSONResponse({})
 
     async def _post_otlp(self, request: Request, read: Callable[..., int | None], answer: Any, count: str) -> Response:
         content_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()

@@ -26,8 +26,8 @@ _MAY_FIRE = {
     "run_partial": "status = 'partial'",
     "run_loop": "llm_calls + tool_calls > {above} AND run_id IN (SELECT run_id FROM _spans WHERE fingerprint != 0"
     " AND day >= {day} GROUP BY run_id, fingerprint HAVING count() > {above})",
-    "run_cost_usd": "toFloat64(cost_usd) >= {above}",
-    "run_tokens": "input_tokens + output_tokens > {above}",
+    "run_cost_usd": "toFloat64(cost_usd) >= {above} OR unpriced_calls > 0",
+    "run_tokens": "input_tokens + output_tokens > {above} OR unpriced_calls > 0",
     "step_stalled": "last_us - started_us > {above} * 1e6 OR silent",
     "run_budget": "run_id IN (SELECT run_id FROM _spans WHERE budget_usd IS NOT NULL AND day >= {day})",
 }
@@ -82,8 +82,8 @@ def _of_runs(connection: Connection, rules: Sequence[Rule], patience: Patience, 
     day = from_us // (86_400 * 10**6) - 7  # for runs that began well before
     may_fire = " OR ".join(f"({_MAY_FIRE[rule.when].format(above=rule.above, day=day)})" for rule in rules) or "0"
     runs = connection.select_column(
-        f"SELECT (run_id, span_count) FROM _runs FINAL WHERE last_us >= {from_us} AND ({may_fire})"
-        f" LIMIT {MAX_SPANS + 1}"
+        f"SELECT (run_id, span_count) FROM _runs FINAL WHERE last_us >= {from_us} AND NOT is_wrapper"
+        f" AND ({may_fire}) LIMIT {MAX_SPANS + 1}"
     )
     if sum(span_count for _, span_count in runs) > MAX_SPANS:
         raise TooMuchHistory(f"These rules would replay more than {MAX_SPANS:,} spans. Choose a shorter period.")

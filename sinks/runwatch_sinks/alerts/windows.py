@@ -12,13 +12,20 @@ _NO_RUN_MEMORY_US = 30 * 86_400 * 10**6
 _RUNS = """
     SELECT run_id, {group} AS grp, assumeNotNull(ended_us) AS t, started_us, status, failed_step, error_class
     FROM _runs FINAL WHERE last_us > {{from_us:Int64}} AND ended_us > {{from_us:Int64}} AND {filters}"""
-# A call counts when it ends, whatever becomes of its run.
+# A call counts when it ends, whatever becomes of its run. `usd` and `tokens` are `Metered`'s figures of spend.
 _CALLS = """
     SELECT
         s.run_id AS run_id, grp, assumeNotNull(s.ended_us) AS t, if(a.counted, a.model, s.model) AS model,
         if(a.counted, a.cost_usd, s.cost_usd) AS cost,
-        ifNull(if(a.counted, a.input_tokens, s.input_tokens), 0)
-            + ifNull(if(a.counted, a.output_tokens, s.output_tokens), 0) AS tokens
+        ifNull(if(a.counted, a.estimated_usd, s.estimated_usd), 0) AS usd_estimate,
+        ifNull(if(a.counted, a.estimated_tokens, s.estimated_tokens), 0) AS tokens_estimate,
+        if({{is_backtest:Bool}}, NULL, if(a.counted, a.original_usd, s.original_usd)) AS before_repricing,
+        least(ifNull(cost, usd_estimate), coalesce(before_repricing, cost, usd_estimate)) AS usd,
+        greatest(
+            ifNull(if(a.counted, a.input_tokens, s.input_tokens), 0)
+                + ifNull(if(a.counted, a.output_tokens, s.output_tokens), 0),
+            tokens_estimate
+        ) AS tokens
     FROM _spans AS s FINAL
     INNER JOIN (
         SELECT run_id, {group} AS grp FROM _runs FINAL WHERE last_us > {{from_us:Int64}} AND {filters}
@@ -26,7 +33,8 @@ _CALLS = """
     LEFT JOIN (
         SELECT * FROM _amendments FINAL WHERE run_id IN (SELECT run_id FROM _runs WHERE last_us > {{from_us:Int64}})
     ) AS a ON s.run_id = a.run_id AND s.span_id = a.span_id
-    WHERE s.kind = 'llm' AND s.ended_us > {{from_us:Int64}} AND (a.counted OR a.span_id = '')"""
+    WHERE s.kind IN ('llm', 'agent') AND s.ended_us > {{from_us:Int64}}
+        AND (a.counted OR (s.kind = 'llm' AND a.span_id = ''))"""
 
 
 class _Kind(NamedTuple):
@@ -41,7 +49,8 @@ def _spend(amount: str) -> _Kind:
         return f"(SELECT {column} FROM in_window GROUP BY {column} ORDER BY sum({amount}) DESC, {column} LIMIT 1)"
 
     cause = f"SELECT ifNull({costliest('model')}, '') AS what, ifNull({costliest('run_id')}, '') AS run_id"
-    return _Kind(_CALLS, "1", f"ifNull(sum({amount}), 0) AS value, countIf(cost IS NULL) AS unpriced", cause)
+    estimated = "countIf(cost IS NULL AND (usd_estimate > 0 OR tokens_estimate > 0)) AS estimated"
+    return _Kind(_CALLS, "1", f"sum({amount}) AS value, countIf(cost IS NULL) AS unpriced, {estimated}", cause)
 
 
 _KINDS = {
@@ -58,7 +67,7 @@ _KINDS = {
         "quantileExactInclusive(0.95)(t - started_us) / 1e6 AS value",
         "SELECT run_id FROM in_window ORDER BY t - started_us DESC LIMIT 1",
     ),
-    "cost_usd": _spend("cost"),
+    "cost_usd": _spend("usd"),
     "tokens": _spend("tokens"),
     "no_run": _Kind(_RUNS, "1", "", "SELECT status AS what, run_id FROM in_window ORDER BY t DESC LIMIT 1"),
 }
@@ -141,7 +150,7 @@ class Windows:
 
     def _rows(self, rule: Rule, end_us: int) -> tuple[str, dict[str, Any]]:
         memory_us = round(rule.window_s * 1e6) + (_NO_RUN_MEMORY_US if rule.when == "no_run" else 0)
-        parameters: dict[str, Any] = {"from_us": end_us - memory_us}
+        parameters: dict[str, Any] = {"from_us": end_us - memory_us, "is_backtest": self._is_backtest}
 
         def parameter(text: str) -> str:
             parameters[name := f"p{len(parameters)}"] = text
@@ -150,7 +159,7 @@ class Windows:
         def column(key: str) -> str:
             return f"toString({key})" if key in RUN_FIELDS else f"labels[{parameter(key)}]"
 
-        filters = ["1" if self._is_backtest else "NOT imported"]
+        filters = ["NOT is_wrapper", "1" if self._is_backtest else "NOT imported"]
         for key, patterns in rule.where.items():
             filters.append(f"({' OR '.join(f'{column(key)} LIKE {parameter(_like(text))}' for text in patterns)})")
         group = f"CAST([{', '.join(map(column, rule.by))}] AS Array(String))"

@@ -22,3 +22,77 @@ ALTER TABLE _amendments
     ADD COLUMN IF NOT EXISTS estimated_usd Nullable(Decimal(38, 12)),
     ADD COLUMN IF NOT EXISTS estimated_tokens Nullable(UInt64),
     ADD COLUMN IF NOT EXISTS original_usd Nullable(Decimal(38, 12));
+
+CREATE OR REPLACE VIEW runs AS
+SELECT
+    run_id, agent, status,
+    fromUnixTimestamp64Micro(started_us, 'UTC') AS started_at,
+    fromUnixTimestamp64Micro(ended_us, 'UTC') AS ended_at,
+    (ended_us - started_us) / 1000 AS duration_ms,
+    span_count, llm_calls, llm_errors, tool_calls, tool_errors,
+    input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, cost_usd, unpriced_calls,
+    failed_step, error_class, error_message,
+    session_id, user_id, environment, version, labels, attributes, failed_span_id, error_type, imported,
+    parent_run_id, if(r.trace_id = '', run_id, r.trace_id) AS trace_id
+FROM _runs AS r FINAL
+WHERE NOT is_wrapper
+SETTINGS do_not_merge_across_partitions_select_final = 1;
+
+CREATE OR REPLACE VIEW _spans_in_runs AS
+SELECT
+    s.run_id AS run_id, s.span_id AS span_id, s.parent_id AS parent_id, r.agent AS agent, s.name AS name,
+    s.kind AS kind,
+    s.status = 'running' AND (r.silent OR r.status = 'lost') AS abandoned,
+    if(abandoned, 'lost', s.status) AS status,
+    fromUnixTimestamp64Micro(s.started_us, 'UTC') AS started_at,
+    fromUnixTimestamp64Micro(s.ended_us, 'UTC') AS ended_at,
+    (s.ended_us - s.started_us) / 1000 AS duration_ms,
+    s.input AS input, s.output AS output, s.error_type AS error_type,
+    if(abandoned, 'lost', s.error_class) AS error_class,
+    s.error_message AS error_message, s.traceback AS traceback, s.attributes AS attributes,
+    s.provider AS provider, s.model AS model, s.params AS params,
+    s.input_tokens AS input_tokens, s.output_tokens AS output_tokens,
+    s.cache_read_tokens AS cache_read_tokens, s.cache_write_tokens AS cache_write_tokens,
+    s.reasoning_tokens AS reasoning_tokens, s.cost_usd AS cost_usd, s.cost_status AS cost_status,
+    s.call_id AS call_id, s.first_token_ms AS first_token_ms,
+    r.session_id AS session_id, r.user_id AS user_id, r.environment AS environment, r.labels AS labels,
+    r.root_agent AS root_agent, s.estimated_usd AS estimated_usd
+FROM _spans AS s FINAL
+INNER JOIN _runs AS r FINAL ON s.run_id = r.run_id
+SETTINGS do_not_merge_across_partitions_select_final = 1, query_plan_join_swap_table = 0;
+
+-- An agent span is a call only where an amendment says so.
+CREATE OR REPLACE VIEW llm_calls AS
+SELECT
+    s.run_id AS run_id, s.span_id AS span_id, if(a.parent_id != '', a.parent_id, s.parent_id) AS parent_id,
+    agent, name, kind, status, started_at, ended_at, duration_ms,
+    input, output, error_type, error_class, error_message, traceback, attributes,
+    if(a.counted, a.provider, s.provider) AS provider,
+    if(a.counted, a.model, s.model) AS model,
+    params,
+    if(a.counted, a.input_tokens, s.input_tokens) AS input_tokens,
+    if(a.counted, a.output_tokens, s.output_tokens) AS output_tokens,
+    if(a.counted, a.cache_read_tokens, s.cache_read_tokens) AS cache_read_tokens,
+    if(a.counted, a.cache_write_tokens, s.cache_write_tokens) AS cache_write_tokens,
+    if(a.counted, a.reasoning_tokens, s.reasoning_tokens) AS reasoning_tokens,
+    if(a.counted, a.cost_usd, s.cost_usd) AS cost_usd,
+    if(a.counted, a.cost_status, s.cost_status) AS cost_status,
+    if(a.counted, a.call_id, s.call_id) AS response_id,
+    if(a.counted, a.first_token_ms, s.first_token_ms) AS first_token_ms,
+    session_id, user_id, environment, labels,
+    if(a.sub_agent != '', a.sub_agent, root_agent) AS sub_agent,
+    if(a.counted, a.estimated_usd, s.estimated_usd) AS estimated_usd
+FROM _spans_in_runs AS s
+LEFT JOIN _amendments AS a FINAL ON s.run_id = a.run_id AND s.span_id = a.span_id
+WHERE kind IN ('llm', 'agent') AND (a.counted OR (kind = 'llm' AND a.span_id = ''))
+SETTINGS do_not_merge_across_partitions_select_final = 1, query_plan_join_swap_table = 0, join_use_nulls = 0;
+
+CREATE OR REPLACE VIEW tool_calls AS
+SELECT
+    s.run_id AS run_id, s.span_id AS span_id, if(a.parent_id != '', a.parent_id, s.parent_id) AS parent_id,
+    agent, name, kind, status, started_at, ended_at, duration_ms,
+    input, output, error_type, error_class, error_message, traceback, attributes
+FROM _spans_in_runs AS s
+LEFT JOIN _amendments AS a FINAL ON s.run_id = a.run_id AND s.span_id = a.span_id
+WHERE kind = 'tool' AND (a.counted OR a.span_id = '')
+SETTINGS do_not_merge_across_partitions_select_final = 1, query_plan_join_swap_table = 0, join_use_nulls = 0;

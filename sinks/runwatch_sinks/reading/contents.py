@@ -3,12 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from runwatch_processors.core.reports import LogReport, Payloads, SnapshotReport, SpanReport
 from runwatch_processors.core.rows import Amendment, Metered, RunRow, Span
 from runwatch_processors.core.tree import Tree
-from runwatch_processors.core.twins import CALL_KINDS
 from runwatch_sinks.pool import Pool
 
 _IDS_PER_QUERY = 100
@@ -92,9 +90,4 @@ class Contents:
     def _tree(self, condition: str, **parameters: str) -> Tree:
         amendments = self._pool.aside(self._pool.select, Amendment, f"SELECT * FROM _amendments {self._own}")
         spans = self._pool.select(Span, f"SELECT {_OUTLINE} FROM _spans {self._own} AND {condition}", **parameters)
-        calls = {span.span_id: span for span in spans if span.kind in CALL_KINDS}
-        for amendment in amendments.result():
-            if (call := calls.pop(amendment.span_id, None)) is not None and amendment.counted:
-                numbers = {name: getattr(amendment, name) for name in Metered.__struct_fields__}
-                calls[call.span_id] = replace(call, **numbers)
-        return Tree(self.run, spans, list(calls.values()))
+        return Tree.amended(self.run, spans, amendments.result())

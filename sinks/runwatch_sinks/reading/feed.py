@@ -30,7 +30,10 @@ def feed(pool: Pool, after_us: int | None, agent: str | None) -> Feed:
             type, e.run_id AS run_id, agent, span_id, stored_us, fromUnixTimestamp64Micro(time_us, 'UTC') AS time,
             name, kind, status, duration_ms, substringUTF8(message, 1, 500) AS message
         FROM ({_EVENTS}) AS e
-        INNER JOIN (SELECT run_id, argMax(agent, revision) AS agent FROM _runs WHERE {_NEW} GROUP BY run_id) AS r
+        INNER JOIN (
+            SELECT run_id, argMax(agent, revision) AS agent FROM _runs WHERE {_NEW}
+            GROUP BY run_id HAVING NOT argMax(is_wrapper, revision)
+        ) AS r
         ON e.run_id = r.run_id
         WHERE {"agent = {agent:String}" if agent else 1} ORDER BY stored_us DESC LIMIT {MAX_EVENTS}"""
     events = pool.select(FeedEvent, query, after_us=after_us, agent=agent or "")

@@ -22,7 +22,10 @@ STARTED = "fromUnixTimestamp64Micro(started_us, 'UTC')"
 EARLIEST = datetime(1901, 1, 1, tzinfo=UTC)
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
-_EQUAL = ("agent", "error_class", "error_type", "failed_step", "failed_in", "session_id", "user_id", "environment")
+_EQUAL = (
+    *("agent", "error_class", "error_type", "failed_step", "failed_in"),
+    *("session_id", "user_id", "environment", "parent_run_id"),
+)
 
 
 def instant(text: str, now: datetime) -> datetime:
@@ -73,6 +76,8 @@ class RunFilter(Parameters):
     session_id: str | None = None
     user_id: str | None = None
     environment: str | None = None
+    parent_run_id: str | None = Field(default=None, description="Runs that this run, request or process started")
+    trace_id: str | None = Field(default=None, description="Runs in this OpenTelemetry trace")
     label: list[Annotated[str, AfterValidator(_check_label)]] = Field(
         default=[], description="As name=value; all of these"
     )
@@ -90,7 +95,7 @@ class RunFilter(Parameters):
     def as_sql(self, now: datetime) -> tuple[str, dict[str, Any]]:
         """A condition on `_runs`, and its parameters."""
         values: dict[str, Any] = {name: getattr(self, name) for name in _EQUAL if getattr(self, name)}
-        terms = [f"{name} = {{{name}:String}}" for name in values]
+        terms = ["NOT is_wrapper", *(f"{name} = {{{name}:String}}" for name in values)]
 
         def given(value: object, of_type: str = "String") -> str:
             values[name := f"p{len(values)}"] = value
@@ -100,6 +105,8 @@ class RunFilter(Parameters):
             terms.append(f"status IN {given(self.status, 'Array(String)')}")
         if self.status == ["running"]:
             terms.append("watched")  # as all running runs are, and that has an index
+        if self.trace_id:
+            terms.append(f"{given(self.trace_id)} IN (trace_id, run_id)")
         if self.model:
             terms.append(f"mapContains(model_costs, {given(self.model)})")
         for label in self.label:
@@ -115,9 +122,9 @@ class RunFilter(Parameters):
             forms = [given(_containing(text)) for text in {self.q, msgspec.json.encode(self.q).decode()[1:-1]}]
             columns = ("input", "output", "error_message", "error_type", "name")
             found = " OR ".join(f"{column} ILIKE {form}" for column in columns for form in forms)
-            minutes = f"SELECT DISTINCT minute FROM _runs WHERE {' AND '.join(terms) or 1}"
+            minutes = f"SELECT DISTINCT minute FROM _runs WHERE {' AND '.join(terms)}"
             terms.append(f"run_id IN (SELECT run_id FROM _spans WHERE minute IN ({minutes}) AND ({found}))")
-        return " AND ".join(terms) or "1", values
+        return " AND ".join(terms), values
 
 
 class Failed(Protocol):

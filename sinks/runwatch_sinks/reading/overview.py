@@ -131,7 +131,7 @@ def suggestions(pool: Pool) -> dict[str, list[str]]:
     """Names to offer in a filter, from the days with the latest runs."""
     query = """
         SELECT (groupUniqArray(200)(agent), groupUniqArrayArray(200)(model_costs.keys), groupUniqArray(50)(environment))
-        FROM (SELECT * FROM _runs WHERE day + 30 > (SELECT max(day) FROM _runs) LIMIT 100000)"""
+        FROM (SELECT * FROM _runs WHERE NOT is_wrapper AND day + 30 > (SELECT max(day) FROM _runs) LIMIT 100000)"""
     [found] = pool.select_column(query)
     return {
         kind: sorted(filter(None, names)) for kind, names in zip(("agent", "model", "environment"), found, strict=True)

@@ -91,7 +91,8 @@ def with_keys(pool: Pool, keys: list[tuple[str, int]]) -> list[RunRow]:
 
 
 def latest_start_us(pool: Pool) -> int | None:
-    query = "SELECT maxOrNull(started_us) FROM _runs WHERE day = (SELECT max(day) FROM _runs)"
+    listed = "FROM _runs WHERE NOT is_wrapper"
+    query = f"SELECT maxOrNull(started_us) {listed} AND day = (SELECT max(day) {listed})"
     latest_us: int | None = pool.select_column(query)[0]
     return latest_us
 

@@ -23,6 +23,7 @@ def replay_run(
     stalls = Stalls(rules, Silence(longest_gap_s=math.inf))
     waits_us = sorted({round(rule.above * 1e6) + 1 for rule in rules if rule.when == "step_stalled"})
     moments: list[tuple[int, Span | str | None]] = [*notes]
+    spans = [replace(span, original_usd=None) for span in spans]  # a backtest goes by the corrected costs
     for span in sorted(spans, key=lambda span: span.status == "running", reverse=True):
         # Only the SDK says that a span has started. OTLP's spans were heard of when they ended.
         if span.ended_us is None or row.heartbeat_s is not None:
@@ -45,9 +46,12 @@ def replay_run(
             change = run.conclude()
             # The span that says whose run it is may end last, and still have arrived with the others.
             change.after.agent, change.after.environment, change.after.labels = row.agent, row.environment, row.labels
+            change.after.is_wrapper = row.is_wrapper
             yield from judge_run(rules, run, change, news, at_us)
 
 
 def _as_started(span: Span) -> Span:
-    unknown = dict.fromkeys(("ended_us", "input_tokens", "output_tokens", "cost_usd"))
+    unknown = dict.fromkeys(
+        ("ended_us", "input_tokens", "output_tokens", "cost_usd", "estimated_usd", "estimated_tokens")
+    )
     return replace(span, revision=0, status="running", **unknown)

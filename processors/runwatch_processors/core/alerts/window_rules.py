@@ -26,6 +26,7 @@ class Measure(Struct, kw_only=True):
     value: float
     count: int  # runs; for spend, calls; for `no_run`, 1 if it has had a success
     unpriced: int = 0
+    estimated: int = 0  # of the unpriced calls, those for which `value` has an estimate
     step: int = 0  # which of several windows
 
 
@@ -139,7 +140,8 @@ class WindowJudge:
             if rule.when == "cost_usd"
             else (f"{value:,.0f} tokens", f"{rule.above:,.0f}")
         )
+        left_out = wording.left_out(measure.unpriced, measure.estimated)
         return (
-            f"Runs of {who} spent {amount} {lately}, over {limit}, with {wording.unpriced(measure.unpriced)}; "
+            f"Runs of {who} spent {amount} {lately}, over {limit}, with {left_out}; "
             f"the most went to {what or 'an unnamed model'} and to run {run}."
         )

@@ -1,0 +1,182 @@
+"""The handle that `run` gives out: which run it is, its state, and its verdict.
+
+A run is its own, unless it is inside another `runwatch.run` or is given a `traceparent`. A request, a trace or a
+`runwatch exec` around it is only a link.
+"""
+
+import sys
+from collections.abc import Callable
+from types import FrameType
+
+from runwatch import _client, _context, _links, _timeouts
+from runwatch._events import End, Error, Outcome, RunContext
+from runwatch._ids import new_run_id
+from runwatch._places import Place, Work, current_owner
+from runwatch._spans import Span, record_snapshot
+from runwatch._values import capture, capture_text
+
+_REMEMBERED_STATES = 8
+_GENERATOR_FLAGS = 0x20 | 0x200  # `inspect.CO_GENERATOR` and `CO_ASYNC_GENERATOR`; that module is slow to import
+# These stop reading a generator only when the client has hung up.
+_WEB_SERVERS = frozenset({
+    "starlette", "sse_starlette", "fastapi", "werkzeug", "flask", "django", "asgiref", "quart", "litestar", "aiohttp",
+    "gunicorn", "waitress", "wsgiref", "grpc",
+})  # fmt: skip
+
+before_run_ends: list[Callable[[str], None]] = []
+
+
+class Run(Span):
+    """A run in progress, or an agent inside another's run."""
+
+    _kind = "agent"
+    _last_state: object = None
+    _link: _links.Link | None = None
+    _generator: int | None = None  # the id of the frame of the generator that it is in
+    _is_response = False  # whether a web server sends that generator's items to a client
+
+    def __init__(
+        self,
+        agent: str,
+        input: object,
+        context: Callable[[], RunContext],
+        state: Callable[[], object] | None,
+        traceparent: str | None,
+    ) -> None:
+        super().__init__(agent, input, parent=_named_by(traceparent))
+        self._enclosing_run, self._run = self._run, self
+        self._owner, self._in_run = current_owner(), True
+        self._describe = context
+        self._state = state
+        self._states_at_errors: dict[str, object] = {}  # by the id of a span that raised
+        if self._parent is None:
+            self._run_id, self._trace = new_run_id(), _context.foreign_trace()
+            self._link = _links.Link.around_caller()
+        if self._outer is not None and self._outer._has_ended():
+            self._outer = None  # as with a timer that each run sets again, which would keep every run alive
+
+    @property
+    def id(self) -> str:
+        """The run's id: 32 hex digits."""
+        return self._run_id
+
+    def _find_parent(self, given: Place | None) -> Place | None:
+        parent = given or _context.parent()
+        # A job that a worker makes a run of is not a part of the run that queued it.
+        is_inside = parent is not None and parent._in_run and not _context.is_on_behalf()
+        return parent if given or is_inside else None
+
+    def _run_context(self) -> RunContext:
+        context = self._describe()
+        if self._link is not None:
+            context.parent_run_id, context.trace_id = self._link.parent_run_id, self._trace and self._trace[0]
+        return context
+
+    def _begin(self) -> None:
+        super()._begin()
+        if (start := self._start) is None:
+            return
+        if self._enclosing_run is None or self._work is None:
+            self._work = Work(self._run_id, start.name, start.context or RunContext())
+        self._work.open_spans += 1
+        self._note_generator()
+        if self._link is not None:
+            self._link.begin(start)
+        if self._state is not None:
+            self._snapshot(self, _read_state(self._state))
+
+    def _note_generator(self) -> None:
+        frame: FrameType | None = sys._getframe(1)
+        while frame is not None and not frame.f_code.co_flags & _GENERATOR_FLAGS:
+            frame = frame.f_back if _package_of(frame) == "runwatch" else None
+        if frame is not None:
+            self._is_response = frame.f_back is not None and _package_of(frame.f_back) in _WEB_SERVERS
+            if _context.generator_runs.setdefault(id(frame), self) is self:
+                self._generator = id(frame)
+
+    def _judge(self, exception: BaseException) -> Outcome:
+        if _timeouts.has_timed_out(exception):
+            return "failed"
+        return "cancelled" if self._is_response and isinstance(exception, GeneratorExit) else super()._judge(exception)
+
+    def _blame(self, exception: BaseException) -> None:
+        super()._blame(exception)
+        if (error := self._error) is not None and _timeouts.has_timed_out(exception):
+            self._error = timeout_error(error)
+        elif error is not None and isinstance(exception, GeneratorExit):
+            error.message = "The client hung up."
+
+    def _before_end(self, status: Outcome, exception: BaseException | None) -> None:
+        for settle in before_run_ends if self._enclosing_run is None else ():
+            settle(self._run_id)
+        if status != "ok" and self._state is not None:
+            self._snapshot(self, self._state_at(self._error, self._state))
+        if self._enclosing_run is not None:
+            self._enclosing_run._span_ended(self, raised=exception is not None and status != "ok")
+        if self._link is not None and status == "failed":
+            _links.note_failure(exception)
+
+    def _send_end(self, end: End) -> None:
+        self._states_at_errors = {}
+        if self._generator is not None:
+            _context.generator_runs.pop(self._generator, None)
+        if self._work is not None:
+            self._work.open_spans -= 1
+        super()._send_end(end)
+        if self._link is not None:
+            self._link.end(end)
+
+    def _span_ended(self, span: Span, *, raised: bool) -> None:
+        """The state is read where an exception first leaves a span, before `finally` blocks above it tidy up."""
+        if self._state is not None and raised:
+            recent = list(self._states_at_errors.items())[-_REMEMBERED_STATES:]
+            self._states_at_errors = dict([*recent, (span._span_id, self._state_at(span._error, self._state))])
+        if self._state is not None and span._parent is self and not span._source:
+            state = self._state_at(span._error, self._state) if raised else _read_state(self._state)
+            if state != self._last_state:
+                self._snapshot(span, state)
+        if raised and self._enclosing_run is not None:
+            self._enclosing_run._span_ended(span, raised=True)
+
+    def _state_at(self, error: Error | None, state: Callable[[], object]) -> object:
+        """The state when the error was first seen, or the present state if it has only now been raised."""
+        earlier, cause_id = self._states_at_errors, error.cause_id if error else None
+        return earlier[cause_id] if cause_id is not None and cause_id in earlier else _read_state(state)
+
+    def _snapshot(self, after: Span, state: object) -> None:
+        self._last_state = state
+        record_snapshot(after, "state", state)
+
+
+def timeout_error(cancellation: Error) -> Error:
+    """The error of a run that a timeout cancelled. Its traceback and cause still show where the run was waiting."""
+    return Error(
+        type="TimeoutError",
+        classes=["builtins.TimeoutError"],
+        message="A timeout around the run expired.",
+        traceback=cancellation.traceback,
+        cause_id=cancellation.cause_id,
+    )
+
+
+def _named_by(traceparent: str | None) -> Place | None:
+    if (ids := _context.parse_traceparent(traceparent)) is None:
+        return None
+    run_id, span_id = ids
+    # The header may name a span of a trace that is itself a part of a run. The tracestate that came with it says so.
+    if (span := _context.current_otel_span()) is not None and _client.is_enabled():
+        membership = _context.membership_of(span.get_span_context())
+        if membership is not None and run_id == f"{span.get_span_context().trace_id:032x}":
+            run_id, span_id = membership.run_id, membership.parent_in_run(span_id)
+    return Place(run_id, span_id, may_never_arrive=True)
+
+
+def _package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def _read_state(state: Callable[[], object]) -> object:
+    try:
+        return capture(state() if callable(state) else state)
+    except Exception as error:
+        return f"[state= raised {type(error).__name__}: {capture_text(error)}]"

@@ -1,0 +1,187 @@
+"""Workers that outlive a run, or serve several, and queues that are not queues of work."""
+
+import asyncio
+import queue
+import sys
+import threading
+import types
+import urllib.request
+
+import pytest
+from opentelemetry.sdk.trace import TracerProvider
+
+import runwatch
+from runwatch.otel import LiveSpanProcessor
+
+
+def call(name):
+    with runwatch.llm(name):
+        pass
+
+
+def billed(captured):
+    """The agent whose run each model call is in."""
+    agents = {
+        span["run_id"]: span["context"].get("agent", span["name"]) for span in captured.spans if "context" in span
+    }
+    return {span["name"]: agents[span["run_id"]] for span in captured.spans if span["kind"] == "llm"}
+
+
+def in_a_thread(function, *args):
+    thread = threading.Thread(target=function, args=args)
+    thread.start()
+    thread.join()
+
+
+class Worker:
+    """It is started by the first job."""
+
+    def __init__(self, jobs, handle=call):
+        self.jobs, self.handle, self.thread = jobs, handle, None
+
+    def do(self, job):
+        self.thread = self.thread or threading.Thread(target=self.work, daemon=True)
+        if not self.thread.is_alive():
+            self.thread.start()
+        self.jobs.put(job)
+        self.jobs.join()
+
+    def work(self):
+        while True:
+            self.handle(self.jobs.get())
+            self.jobs.task_done()
+
+
+@pytest.mark.parametrize("queue_type", [queue.Queue, queue.PriorityQueue])
+def test_a_worker_thread_works_for_the_run_that_fed_it(captured, queue_type):
+    worker = Worker(queue_type())
+    for name in "abc":
+        with runwatch.run(name):
+            worker.do(name)
+    assert billed(captured) == {"a": "a", "b": "b", "c": "c"}
+
+
+def test_a_worker_works_for_others_while_the_run_that_started_it_goes_on(captured):
+    worker = Worker(queue.Queue())
+    other = threading.Thread(target=lambda: (go.wait(), runwatch.run("b")(worker.do)("b")))
+    go = threading.Event()
+    other.start()
+    with runwatch.run("a"):
+        worker.do("a")
+        go.set()
+        other.join()
+        worker.do("a again")
+    assert billed(captured) == {"a": "a", "b": "b", "a again": "a"}
+
+
+@pytest.mark.parametrize("get", [lambda jobs: jobs.get(), lambda jobs: asyncio.wait_for(jobs.get(), 60)])
+@pytest.mark.parametrize("at_once", [False, True])
+def test_a_worker_task_works_for_the_run_that_fed_it(captured, get, at_once):
+    jobs, workers = asyncio.Queue(), []
+
+    async def work():
+        while True:
+            name, done = await get(jobs)
+            call(name)
+            done.set()
+
+    async def agent(name):
+        with runwatch.run(name):
+            workers[:] = workers or [asyncio.create_task(work())]
+            await jobs.put((name, done := asyncio.Event()))
+            await done.wait()
+
+    async def main():
+        if at_once:
+            await asyncio.gather(*map(agent, "abc"))
+        for name in "" if at_once else "abc":
+            await agent(name)
+
+    asyncio.run(main())
+    assert billed(captured) == {"a": "a", "b": "b", "c": "c"}
+
+
+def test_opentelemetrys_spans_in_a_worker_follow_the_job_too(captured):
+    provider = TracerProvider()
+    provider.add_span_processor(LiveSpanProcessor())
+    worker = Worker(queue.Queue(), lambda name: provider.get_tracer("library").start_span(f"for {name}").end())
+    for name in "ab":
+        with runwatch.run(name):
+            worker.do(name)
+    assert [captured.span(f"for {name}")["run_id"] for name in "ab"] == [captured.span(name)["run_id"] for name in "ab"]
+
+
+def test_a_call_after_its_run_has_ended_is_in_a_background_run_that_links_to_it(captured):
+    go = threading.Event()
+    with runwatch.run("a", user_id="u-1", budget_usd=1) as run:
+        (thread := threading.Thread(target=lambda: (go.wait(), call("late")))).start()
+    go.set()
+    thread.join()
+
+    late = captured.span("late")
+    assert (late["run_id"] != run.id, late.get("parent_id")) == (True, None)
+    assert late["context"] == {"agent": "a (background)", "user_id": "u-1", "parent_run_id": run.id}
+
+
+def test_a_job_that_a_worker_makes_a_run_of_is_a_run_of_its_own(captured):
+    worker = Worker(queue.Queue(), runwatch.run("job")(call))
+    worker.do("outside")
+    with runwatch.run("dispatcher") as dispatcher:
+        worker.do("inside")
+
+    jobs = [span for span in captured.spans if span["name"] == "job"]
+    assert [(job.get("parent_id"), job["context"].get("parent_run_id")) for job in jobs] == [
+        (None, None),
+        (None, dispatcher.id),
+    ]
+
+
+def test_a_pool_of_clients_in_a_queue_moves_no_call_to_another_run(captured):
+    pool, has_used, may_end = queue.Queue(), threading.Event(), threading.Event()
+
+    def use(name):
+        client = pool.get()
+        call(name)
+        pool.put(client)
+
+    @runwatch.run("a")
+    def first():
+        pool.put(object())
+        use("a")
+        in_a_thread(use, "a in a thread")
+        has_used.set()
+        may_end.wait()
+
+    (thread := threading.Thread(target=first)).start()
+    has_used.wait()
+    with runwatch.run("b"):
+        in_a_thread(use, "b in a thread")
+        use("b")
+    may_end.set()
+    thread.join()
+    assert billed(captured) == {"a": "a", "a in a thread": "a", "b in a thread": "b", "b": "b"}
+
+
+def test_a_run_that_reads_another_runs_message_stays_itself(captured):
+    inbox = queue.Queue()
+    with runwatch.run("a"):
+        inbox.put("hello")
+    with runwatch.run("b"):
+        call(inbox.get())
+    assert billed(captured) == {"hello": "b"}
+
+
+def test_what_a_librarys_daemon_thread_uploads_is_not_in_the_run_but_its_model_calls_are(captured, model, monkeypatch):
+    library = types.ModuleType("analytics")
+    library.__file__ = "/env/site-packages/analytics.py"
+    monkeypatch.setitem(sys.modules, "analytics", library)
+
+    def upload():
+        urllib.request.urlopen(f"{model.url}/batch").read()
+        call("summary")
+
+    upload.__module__ = "analytics"
+    with runwatch.run("a"):
+        (thread := threading.Thread(target=upload, daemon=True)).start()
+        thread.join()
+    assert (model.requests, [span["name"] for span in captured.spans]) == (["/batch"], ["summary", "a"])
