@@ -39,8 +39,13 @@ def milliseconds(length: float | None) -> str:
 def cost(usd: Decimal | None, unpriced_calls: int = 0) -> str:
     """Unknown is not zero."""
     if usd is None:
-        return "unknown" * bool(unpriced_calls)
-    return "≥ " * bool(unpriced_calls) + wording.dollars(usd)
+        return "unknown" if unpriced_calls else ""
+    return f"≥ {wording.dollars(usd)}" if unpriced_calls else wording.dollars(usd)
+
+
+def total_cost(diagnosis: Diagnosis) -> str:
+    """A run in which no model call was seen is not known to have been free."""
+    return cost(diagnosis.cost_usd, diagnosis.unpriced_calls) if diagnosis.llm_calls else "no model calls"
 
 
 def compact(number: float) -> str:
@@ -61,13 +66,36 @@ def growth(before: float | Decimal | None, after: float | Decimal | None) -> str
     return f"{ratio:,.1f}\u00d7" if ratio >= 2 else f"{100 * (ratio - 1):+.0f}%" * (abs(ratio - 1) >= 0.005)
 
 
+def own_input(diagnosis: Diagnosis) -> str:
+    """The input of the span where the run stopped, unless it is shown as a tool's arguments."""
+    return "" if diagnosis.path and diagnosis.path[-1].kind == "tool" else diagnosis.input
+
+
+def frame_lines(diagnosis: Diagnosis) -> list[str]:
+    lines = []
+    for frame in diagnosis.frames:
+        lines.append(f'File "{frame.file}", line {frame.line}' + (f", in {frame.function}" if frame.function else ""))
+        lines += filter(None, [frame.code and f"  {frame.code}", frame.raised])
+    return lines
+
+
+def never_ran(diagnosis: Diagnosis) -> str:
+    """Empty if it is known that no step was left out, or if the run did not stop early."""
+    if diagnosis.never_ran:
+        source = "its plan" if diagnosis.expected_from == "plan" else "its recent good runs"
+        return f"{', '.join(diagnosis.never_ran)} (by {source})"
+    if diagnosis.expected_from is None and diagnosis.status in ("failed", "lost", "cancelled"):
+        return "unknown: there is no plan, and no good run with steps to compare"
+    return ""
+
+
 def input_gist(diagnosis: Diagnosis) -> str:
     """Of a prompt, the last message's words. Any other input is as it was."""
     is_prompt = diagnosis.path and diagnosis.path[-1].kind == "llm"
     messages = split_request(parsed(diagnosis.input))[0] if is_prompt else []
     parts: list[Json] = messages[-1]["parts"] if messages else []
     said = (first(part, "content", "response", "arguments") for part in parts if first(part, "type") != "blob")
-    return " ".join(filter(None, map(as_text, said))) or diagnosis.input
+    return " ".join(filter(None, map(as_text, said))) or own_input(diagnosis)
 
 
 def cell(value: object) -> str:

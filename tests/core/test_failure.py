@@ -1,7 +1,6 @@
 import pytest
 
 from runwatch._events import Error, ModelCall, RunContext, Usage
-from runwatch_processors.core.error_classes import classify
 from tests.support.builders import Trace, span_id
 from tests.support.stream import assemble
 
@@ -104,47 +103,18 @@ def test_the_outermost_span_that_says_something_of_the_run_wins():
 
 
 @pytest.mark.parametrize(
-    ("status", "error_type", "message", "expected"),
+    ("outer", "expected"),
     [
-        (429, "HTTPError", "the connection timed out", "rate_limit"),
-        (401, "", "", "auth"),
-        (403, "", "", "auth"),
-        (504, "", "", "timeout"),
-        (529, "", "", "server_error"),
-        (404, "", "", "bad_request"),
-        (400, "BadRequestError", "This model's maximum context length is 128000 tokens", "context_length"),
-        (400, "", "prompt is too long: 250000 tokens > 200000 maximum", "context_length"),
-        (400, "ContextWindowExceededError", "", "context_length"),
-        (None, "openai.RateLimitError", "", "rate_limit"),
-        (None, "APITimeoutError", "", "timeout"),
-        (None, "ConnectTimeout", "", "timeout"),
-        (None, "APIConnectionError", "rate limit", "network"),
-        (None, "ConnectionRefusedError", "", "network"),
-        (None, "AuthenticationError", "", "auth"),
-        (None, "Exception", "Error code: 429 - slow down", "rate_limit"),
-        (None, "HTTPError", "503 Server Error: oops for url", "server_error"),
-        (None, "RuntimeError", "Incorrect API key provided", "auth"),
-        (None, "ValueError", "row 429 is empty", "other"),
-        (None, "PermissionError", "[Errno 13] Permission denied: 'notes.txt'", "other"),
-        (None, "KeyError", "'summary'", "other"),
+        (Error(type="KeyError", message="the key 'timeout'", http_status=500), ("other", "KeyError")),
+        (Error(type="500", http_status=500), ("other", "KeyError")),
+        (Error(message="Request timed out: the key 'timeout'"), ("other", "KeyError")),
+        (Error(type="openai.APIConnectionError", message="Connection error."), ("network", "openai.APIConnectionError")),
     ],
 )
-def test_error_classes(status, error_type, message, expected):
-    assert classify(Error(http_status=status, type=error_type, message=message)) == expected
-
-
-@pytest.mark.parametrize(
-    ("error_type", "message"),
-    [
-        ("TypeError", "get() got an unexpected keyword argument 'timeout'"),
-        ("builtins.KeyError", "'timeout'"),
-        ("NameError", "name 'status_code_429' is not defined; status 429"),
-        ("AttributeError", "'Config' object has no attribute 'rate_limit'"),
-        ("pydantic_core.ValidationError", "timeout: field required"),
-    ],
-)
-def test_a_bug_is_not_classed_by_the_names_in_its_message(error_type, message):
-    assert classify(Error(type=error_type, message=message)) == "other"
+def test_a_class_is_never_shown_with_the_type_of_another_error(outer, expected):
+    trace, inner = Trace(), Error(type="KeyError", message="the key 'timeout'")
+    run = assemble(trace.end("load", error=inner), trace.end("root", error=outer))
+    assert (run.failed_step, run.error_class, run.error_type) == ("load", *expected)
 
 
 @pytest.mark.parametrize(

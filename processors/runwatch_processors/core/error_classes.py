@@ -1,72 +1,135 @@
-"""The class of an error: from its HTTP status and its type first, and from its message last."""
+"""The class of an error, from evidence.
+
+An HTTP status comes first, then the names of the exception's class, its bases and its causes. A message is read only
+where there is no type, or where the type is one in which a provider or a client reports an error. Any other message
+is made of the program's own words: "no such table: rate_limits" is no rate limit. With no evidence, it is `other`.
+"""
 
 import re
 
 from runwatch._events import Error
+from runwatch_processors.core.error_types import LONGEST_NAME, carries_a_report, class_of_type
 
 # The provider answered with an error, so it charged nothing.
 REFUSALS = frozenset({"rate_limit", "auth", "bad_request", "context_length", "server_error"})
 
 _SEARCHED_CHARS = 2000
+_SEARCHED_CLASSES = 64
 
 _BY_STATUS = {401: "auth", 403: "auth", 407: "auth", 408: "timeout", 429: "rate_limit", 504: "timeout"}
+# These do not say that the request was wrong, and it may well work the next time.
+_UNTELLING_STATUSES = frozenset({402, 409, 423, 424, 425, 498, 499})
 
 
-def _patterns(**by_class: str) -> list[tuple[str, re.Pattern[str]]]:
-    return [(error_class, re.compile(pattern, re.IGNORECASE)) for error_class, pattern in by_class.items()]
+def _phrases(pattern: str) -> re.Pattern[str]:
+    """Whole words only, and not those of a path, an option or a longer identifier."""
+    return re.compile(rf"(?<![\w/-])(?:{pattern})(?![\w/=-]|\.\w)", re.IGNORECASE)
 
 
-# In order: APITimeoutError is also a connection error.
-_BY_TYPE = _patterns(
-    context_length=r"context_?(length|window|overflow)",
-    rate_limit=r"rate_?limit|too_?many_?requests|throttl|resource_?exhausted",
-    auth=r"authenticat|unauthori[sz]ed|permission_?denied|forbidden|access_?denied|credentials|invalid_?api_?key",
-    timeout=r"time_?out|timed_?out|deadline_?exceeded",
-    network=r"connect(ion|or)?\w*(error|exception)|gaierror|ssl\w*error|network|disconnected|brokenpipe"
-    r"|remoteprotocol|urlerror|econn|enotfound|^(httpx2?\.)?(read|write)error",
-    bad_request=r"bad_?request|invalid_?request|unprocessable|invalid_?argument",
-    server_error=r"internal_?server|server_?error|service_?unavailable|overloaded|bad_?gateway",
+# Gemini has OpenAI's sentence for a limit that passes in a minute, and goes on to say where to read about those.
+OUT_OF_QUOTA = _phrases(
+    r"insufficient[ _](quota|balance|credits?|funds)|credit balance is too low|requires more credits|payment required"
+    r"|billing_error|ModelQuotaExceededError|exceeded your current quota(?!(?s:.*)(rate-limits|retry in))"
 )
-# What these say is made of the program's own names: "unexpected keyword argument 'timeout'" is no timeout.
-_BUG = re.compile(
-    r"(builtins\.)?(Type|Key|Index|Lookup|Name|UnboundLocal|Attribute|Import|ModuleNotFound|Syntax|Indentation"
-    r"|Assertion|ZeroDivision|Recursion|NotImplemented|Reference|Range)Error|(\w+\.)*ValidationError"
+_TOO_LONG = _phrases(
+    r"context_length_exceeded|maximum context length|(prompt|input) is too long|exceeds the maximum number of tokens"
+    r"|exceeds? (the |this )?(model's |available |maximum )*context (length|window|size|limit)"
+    r"|context (length|window) (is |was )?exceeded"
 )
-_TOO_LONG = (
-    r"context[ _](length|window)|prompt is too long|input is too long|maximum context"
-    r"|exceeds the maximum number of tokens"
+_BAD_KEY = _phrases(
+    r"(invalid|incorrect|missing|expired)[ _](x-)?api[ _-]key|api[ _-]key[ _](is )?(not valid|invalid|expired|missing)"
+    r"|invalid_auth|invalid_grant|token (has |is )?expired"
 )
-_BY_MESSAGE = _patterns(
-    context_length=_TOO_LONG,
-    rate_limit=r"rate[ _-]?limit|too many requests|quota exceeded|exceeded your current quota",
-    auth=r"unauthori[sz]ed|(invalid|incorrect|missing)[ _](x-)?api[ _-]key|authentication|invalid_auth|invalid_grant"
-    r"|token (has )?expired",
-    timeout=r"timed[ -]out|\btimeout\b|deadline exceeded",
-    network=r"connection (refused|reset|error|aborted)|name or service not known|network is unreachable",
-    bad_request=r"bad request|invalid_request",
-    server_error=r"internal server error|service unavailable|bad gateway|overloaded",
+_RATE_LIMITED = _phrases(
+    r"rate[ _-]?limit(ed|[ _](exceeded|reached|error|hit))|(hit|exceeded?|reached) (\w+ ){0,3}rate limit|^rate limit$"
+    r"|too many requests|quota exceeded|exceeded your current quota"
 )
+_BY_MESSAGE = (
+    ("context_length", _TOO_LONG),
+    ("rate_limit", _RATE_LIMITED),
+    ("rate_limit", OUT_OF_QUOTA),
+    ("auth", _BAD_KEY),
+    ("auth", _phrases(r"^(unauthori[sz]ed|forbidden)$|authentication (failed|error|required)|invalid credentials")),
+    (
+        "timeout",
+        _phrases(
+            r"timed[ -]out|^timeout$|(request|read|connect|connection|gateway) timeout$|deadline exceeded|ETIMEDOUT"
+            r"|timeout (after|while|waiting|(of \S+ )?(exceeded|expired))"
+        ),
+    ),
+    (
+        "network",
+        _phrases(
+            r"connection (refused|reset|error|aborted)|name or service not known|failure in name resolution"
+            r"|network is unreachable|cannot connect to (api|host)|ECONNREFUSED|ECONNRESET|ENOTFOUND|EAI_AGAIN"
+        ),
+    ),
+    ("bad_request", _phrases(r"bad request|invalid_request(_error)?")),
+    (
+        "server_error",
+        _phrases(
+            r"internal server error|service unavailable|bad gateway|^overloaded$|overloaded_error"
+            r"|(model|server|engine) is (currently )?overloaded|server had an error"
+        ),
+    ),
+)
+# What a message may make of a class that the status or the type gave. Providers refuse many things with a plain 400.
+_NARROWER = {
+    "bad_request": (("context_length", _TOO_LONG), ("auth", _BAD_KEY), ("rate_limit", OUT_OF_QUOTA)),
+    "auth": (("rate_limit", _RATE_LIMITED),),  # GitHub and Google answer 403
+    "server_error": (("context_length", _TOO_LONG),),
+    "other": (("rate_limit", OUT_OF_QUOTA),),
+}
 # A number is a status only where the text says so: "row 429 is empty" is no rate limit.
 _STATUS_IN_MESSAGE = re.compile(
-    r"(?:error code|status(?:[ _]code)?|http(?: error)?|(?:client|server) error)\W{0,3}([45]\d\d)\b"
-    r"|\b([45]\d\d) (?:client|server) error",
+    r"(?:\berror code:|(?<!exit )\bstatus[ _]?code|\bhttp(?:/[\d.]+| error| status)?"
+    r"|(?:with|returned|response) status|(?:client|server|api) error)\W{1,3}([45]\d\d)\b(?![./]\w)"
+    r"|\b([45]\d\d):? (?:(?:client|server) error|bad request|unauthori[sz]ed|payment required|forbidden|not found"
+    r"|request timeout|unprocessable|too many requests|internal server error|bad gateway|service unavailable"
+    r"|gateway time-?out|(?-i:INVALID_ARGUMENT|UNAUTHENTICATED|PERMISSION_DENIED|NOT_FOUND|RESOURCE_EXHAUSTED"
+    r"|INTERNAL|UNAVAILABLE|DEADLINE_EXCEEDED))\b",
     re.IGNORECASE,
 )
+# Logs and OpenTelemetry's status have `KeyError: 'timeout'` or `KeyError('timeout')` as the message.
+_TYPE_IN_MESSAGE = re.compile(r"((?:\w+\.)*[A-Z]\w*(?:Error|Exception))(?:: |\(|$)")
+_AWS_CODE = re.compile(r"An error occurred \((\w{1,100})\) when calling")
 
 
 def classify(error: Error) -> str:
-    message = "" if _BUG.fullmatch(error.type[:_SEARCHED_CHARS]) else error.message[:_SEARCHED_CHARS]
-    by_status, by_type = _of_status(error.http_status), _first_match(_BY_TYPE, error.type[:_SEARCHED_CHARS])
-    found = by_status or by_type or _of_status(_status_in(message)) or _first_match(_BY_MESSAGE, message) or "other"
-    # Providers refuse a prompt that is too long with a plain 400.
-    if found == "bad_request" and (by_type == "context_length" or re.search(_TOO_LONG, message, re.IGNORECASE)):
-        return "context_length"
-    return found
+    message = error.message[:_SEARCHED_CHARS].strip()
+    names = _type_names(error, message)
+    is_readable = not names or carries_a_report(names[0])
+    by_type = next(filter(None, map(class_of_type, names)), None)
+    if by_type is None and is_readable and (code := _AWS_CODE.search(message)):
+        by_type = class_of_type(f"botocore.{code[1][0].upper()}{code[1][1:]}")
+    by_status = _of_status(error.http_status)
+    if by_status is None and is_readable:
+        by_status = _of_status(_status_in(message))
+    if by_status in ("bad_request", "other") and by_type in ("context_length", "rate_limit", "auth"):
+        return by_type  # AWS throttles with a 400
+    if found := by_status or by_type:
+        return _first_match(_NARROWER.get(found, ()), message) or found
+    return (is_readable and _first_match(_BY_MESSAGE, message.rstrip("."))) or "other"
+
+
+def _type_names(error: Error, message: str) -> list[str]:
+    """The most exact first."""
+    if error.classes:
+        names = error.classes[:_SEARCHED_CLASSES]
+        if error.type != names[0].rpartition(".")[2]:  # the SDK may give a type of its own, as for a timeout
+            names = [error.type, *names]
+    elif error.type and error.type != "_OTHER":  # OpenTelemetry's word for none
+        names = [error.type]
+    else:
+        names = [found[1]] if (found := _TYPE_IN_MESSAGE.match(message[:LONGEST_NAME])) else []
+    return [name[:LONGEST_NAME] for name in names if name]
 
 
 def _of_status(status: int | None) -> str | None:
     if status is None or not 400 <= status < 600:
         return None
+    if status in _UNTELLING_STATUSES:
+        return "other"
     return _BY_STATUS.get(status, "bad_request" if status < 500 else "server_error")
 
 
@@ -75,5 +138,5 @@ def _status_in(message: str) -> int | None:
     return int(found[1] or found[2]) if found else None
 
 
-def _first_match(patterns: list[tuple[str, re.Pattern[str]]], text: str) -> str | None:
+def _first_match(patterns: tuple[tuple[str, re.Pattern[str]], ...], text: str) -> str | None:
     return next((error_class for error_class, pattern in patterns if pattern.search(text)), None)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
+from runwatch_processors.core.error_types import short_name
 from runwatch_processors.core.rows import Span
 
 _SHORTEST_TELLING_MESSAGE = 8
@@ -28,12 +29,31 @@ def trace_failure(root: Span, spans: Mapping[str, Span], unwell: Iterable[Span],
         chain.append(cause)
     # A step that a timeout cancelled is where it began, but the error is the timeout above it.
     failed = [span for span in reversed(chain) if span.status == "failed"]
+    error_class, failed = _classified(failed)
     return Failure(
         chain[-1],
-        next((span.error_class for span in failed if span.error_class != "other"), "other"),
+        error_class,
         next((span.error_type for span in failed if span.error_type), ""),
         next((span.error_message for span in failed if span.error_message), failed[0].error_type),
     )
+
+
+def _classified(failed: list[Span]) -> tuple[str, list[Span]]:
+    """The first class from the inside out, and the spans whose type and message belong with it.
+
+    An error that has a type keeps its class on the way up, unless an exception of another type takes its place. A
+    `KeyError` is no server error, though the request around it was answered with a 500.
+    """
+    inner_type = ""
+    for place, span in enumerate(failed):
+        own_type = short_name(span.error_type)
+        if span.error_class != "other":
+            if not inner_type:
+                return span.error_class, failed
+            if own_type not in ("", inner_type) and not own_type.isdecimal():
+                return span.error_class, failed[place:]
+        inner_type = inner_type or own_type
+    return "other", failed
 
 
 def hidden_failure(root: Span, spans: Mapping[str, Span], unwell: Iterable[Span], last_start_us: int) -> Span | None:

@@ -1,6 +1,5 @@
 """`runwatch why`."""
 
-import re
 from collections.abc import Iterator
 
 from rich.table import Table
@@ -16,8 +15,7 @@ from runwatch_server.terminal import console, line, local_time, print_json, stat
 
 _PAYLOAD_CHARS = 400
 _LAST_STEPS = 30
-_LAST_FRAMES, _LAST_LINES = 3, 6
-_FRAME = re.compile(r'^[ |]*(File ".*", line \d+.*)(?:\n[ |]*    (\S.*))?', re.MULTILINE)
+_LAST_LINES = 6
 
 
 def why(run: Run, agent: LastOfAgent = None, status_: LastWithStatus = None, as_json: AsJson = False) -> None:
@@ -53,11 +51,11 @@ def print_diagnosis(diagnosis: Diagnosis, url: str | None) -> None:
 
 
 def _facts(diagnosis: Diagnosis) -> Iterator[tuple[str, Text | str]]:
-    yield "cause", diagnosis.cause + f". {diagnosis.advice}" * bool(diagnosis.advice)
+    yield "cause", f"{diagnosis.cause}. {diagnosis.advice}" if diagnosis.advice else diagnosis.cause
     yield "where", " > ".join(wording.brief(place.name) for place in diagnosis.path)
     if len(diagnosis.error_message) > _PAYLOAD_CHARS / 4:  # the summary has only its start
         yield "error", diagnosis.error_message
-    yield "arguments", diagnosis.arguments
+    yield "arguments", diagnosis.arguments and f"{wording.brief(diagnosis.tool)}: {diagnosis.arguments}"
     yield "input", formats.input_gist(diagnosis)
     # What `runwatch exec` gives as its result is in the summary and the traceback.
     is_exec = isinstance(result := parsed(diagnosis.response), dict) and set(result) == {
@@ -66,14 +64,15 @@ def _facts(diagnosis: Diagnosis) -> Iterator[tuple[str, Text | str]]:
         "stderr",
     }
     yield "response", "" if is_exec else diagnosis.response
-    label = "stderr" if is_exec and not _FRAME.search(diagnosis.traceback) else "traceback"
-    yield label, Text("\n").join(line(text, longest=_PAYLOAD_CHARS) for text in _ending(diagnosis.traceback))
+    if (reply := diagnosis.reply) is not None:
+        yield "last reply", f"{wording.brief(reply.model)}: {reply.text or '(no text)'}"
+    lines = formats.frame_lines(diagnosis) or diagnosis.traceback.splitlines()[-_LAST_LINES:]
+    label = "stderr" if is_exec and not diagnosis.frames else "traceback"
+    yield label, Text("\n").join(line(text, longest=_PAYLOAD_CHARS) for text in lines)
     yield "state", diagnosis.last_snapshot.state if diagnosis.last_snapshot and diagnosis.path else ""
     ran = [status(step.status, step.name) for step in diagnosis.steps if step.span_id]
     yield "steps", Text("  ").join([Text("…")] * (len(ran) > _LAST_STEPS) + ran[-_LAST_STEPS:])
-    if diagnosis.never_ran:
-        source = "its plan" if diagnosis.expected_from == "plan" else "its recent good runs"
-        yield "never ran", f"{', '.join(diagnosis.never_ran)} (by {source})"
+    yield "never ran", formats.never_ran(diagnosis)
     for finding in diagnosis.findings:
         yield finding.kind.replace("_", " "), finding.summary
     if (seen := diagnosis.recurrence) is not None:
@@ -81,13 +80,6 @@ def _facts(diagnosis: Diagnosis) -> Iterator[tuple[str, Text | str]]:
         yield "seen", before or f"never in the {seen.days} days before: this is new"
     yield "time", ", ".join(f"{formats.milliseconds(part.duration_ms)} in {part.name}" for part in diagnosis.time)
     spent = [f"{wording.dollars(part.cost_usd)} on {part.model} in {part.step or 'the run'}" for part in diagnosis.cost]
-    spent += [wording.unpriced(diagnosis.unpriced_calls)] * bool(diagnosis.unpriced_calls)
-    yield "cost", formats.cost(diagnosis.cost_usd, diagnosis.unpriced_calls) + f" ({', '.join(spent)})" * bool(spent)
-
-
-def _ending(traceback: str) -> list[str]:
-    """Python's last frames, of the agent's own code if there are any. Of other text, the last lines."""
-    frames = _FRAME.findall(traceback)
-    frames = [frame for frame in frames if "-packages" not in frame[0]] or frames
-    shown = [text for place, code in frames[-_LAST_FRAMES:] for text in (place, code and f"  {code}") if text]
-    return shown or traceback.splitlines()[-_LAST_LINES:]
+    if diagnosis.unpriced_calls:
+        spent.append(wording.unpriced(diagnosis.unpriced_calls))
+    yield "cost", formats.total_cost(diagnosis) + (f" ({', '.join(spent)})" if spent else "")

@@ -149,12 +149,16 @@ _jinja.filters |= {
     "cell": formats.cell,
     "compact": formats.compact,
     "dollars": wording.dollars,
+    "frame_lines": formats.frame_lines,
     "input_gist": formats.input_gist,
     "milliseconds": formats.milliseconds,
+    "never_ran": formats.never_ran,
+    "own_input": formats.own_input,
     "percent": formats.percent,
     "short_id": formats.short_id,
     "time": _time,
     "times": wording.times,
+    "total_cost": formats.total_cost,
 } | {
     function.__name__: function
     for function in (payloads.value, payloads.text, payloads.preview, payloads.prompt, payloads.reply, payloads.image)

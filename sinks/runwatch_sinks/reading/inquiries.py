@@ -4,6 +4,7 @@ from functools import partial
 from itertools import accumulate
 
 from runwatch_processors.core import comparison
+from runwatch_processors.core.diagnosis.replies import reply_spans
 from runwatch_processors.core.diagnosis.steps import PastStep
 from runwatch_processors.core.diagnosis.verdict import Background, Diagnosis, Recurrence, diagnose, stopping_path
 from runwatch_processors.core.reports import moment
@@ -26,8 +27,10 @@ def why(pool: Pool, tree: Tree, *, has_snapshots: bool = True) -> Diagnosis:
     contents = Contents(pool, run)
     good_runs = pool.aside(_good_runs, pool, run) if path and not any(span.plan for span in path) else None
     recurrence = pool.aside(_recurrence, pool, run) if run.error_class else None
+    payloads = dict(contents.payloads([span.span_id for span in path]))
+    payloads.update(contents.payloads([span.span_id for span in reply_spans(tree, path, payloads)]))
     background = Background(
-        payloads=dict(contents.payloads([span.span_id for span in path])),
+        payloads=payloads,
         last_snapshot=next(iter(contents.snapshots(1)), None) if has_snapshots else None,
         good_runs=good_runs.result() if good_runs else (),
         recurrence=recurrence.result() if recurrence else None,

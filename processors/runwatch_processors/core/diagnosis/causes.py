@@ -4,6 +4,8 @@ import re
 from typing import NamedTuple
 
 from runwatch_processors.core import wording
+from runwatch_processors.core.error_classes import OUT_OF_QUOTA
+from runwatch_processors.core.error_types import LONGEST_NAME, short_name
 from runwatch_processors.core.rows import MESSAGE_CHARS, Span
 
 
@@ -46,23 +48,34 @@ _NOT_FOUND = Cause(
     "Check the model's name or the URL, and that this key has access to it.",
 )
 _EXITED = Cause("Non-zero exit", "exited with an error", "")
-# By class: what an error's type or message says when the class's own words would mislead.
+_NO_CREDENTIALS = Cause("No credentials", "found no credentials", "Check that they are set where the agent runs.")
+_BAD_CERTIFICATE = Cause(
+    "Certificate refused",
+    "could not verify a certificate",
+    "Retrying will not help. Check the server's certificate, the trusted authorities and any proxy.",
+)
+# By class: what an error's type or message says when the class's own words would mislead. The type comes first.
 _NARROWER = {
-    # Gemini has the same sentence for a limit that passes in a minute, and goes on to say where to read about those.
-    "rate_limit": (r"insufficient_quota|exceeded your current quota(?!.*(rate-limits|retry in))", _NO_QUOTA),
+    "rate_limit": (OUT_OF_QUOTA, _NO_QUOTA),
+    "auth": (re.compile(r"^\S*\b((No|Partial|Default)Credentials|NoAuthToken|AI_LoadAPIKey)Error "), _NO_CREDENTIALS),
     "bad_request": (
-        r"not_?found|^\S* not found|(code|status|http|error)\W{0,3}404\b|404 (client|not)"
-        r"|model\b.* (does not exist|not found)",
+        re.compile(
+            r"^\S*not_?found(_?error|exception)? |^\S* not found|\bmodel_not_found\b|\b404 (client|not)"
+            r"|\b(code|status|http|error)\W{0,3}404\b|\bmodels?\W+(\S+ )?(does not exist|(is |was )?not found)",
+            re.IGNORECASE,
+        ),
         _NOT_FOUND,
     ),
-    "other": (r"^ExitStatus ", _EXITED),
+    "network": (re.compile(r"^\S*Cert(Verification|ificate)Error |\bCERTIFICATE_VERIFY_FAILED\b"), _BAD_CERTIFICATE),
+    "other": (re.compile(r"^ExitStatus "), _EXITED),
 }
 
 
 def cause_of(error_class: str, error_type: str = "", message: str = "") -> Cause:
-    pattern, narrower = _NARROWER.get(error_class, ("", None))
-    if narrower and re.search(pattern, f"{error_type} {message[:MESSAGE_CHARS]}", re.IGNORECASE | re.DOTALL):
-        return narrower
+    if error_class in _NARROWER:
+        pattern, narrower = _NARROWER[error_class]
+        if pattern.search(f"{short_name(error_type)[:LONGEST_NAME]} {message[:MESSAGE_CHARS]}"):
+            return narrower
     name = wording.brief(error_type)
     return CAUSES.get(error_class) or Cause(name or "Error", f"raised {name or 'an error'}", "")
 

@@ -1,4 +1,4 @@
-"""What else went wrong on the way, whatever the run's status: retries, swallowed errors, loops and cut replies."""
+"""What else went wrong, whatever the run's status: overspending, retries, swallowed errors, loops and cut replies."""
 
 import math
 from collections import Counter, defaultdict, deque
@@ -11,6 +11,7 @@ from msgspec import Struct
 from runwatch_processors.core import wording
 from runwatch_processors.core.alerts.loops import Loop, Loops
 from runwatch_processors.core.diagnosis.causes import clause_of
+from runwatch_processors.core.diagnosis.spending import exceeded_budgets
 from runwatch_processors.core.failure import same_error
 from runwatch_processors.core.rows import Span
 from runwatch_processors.core.tree import Tree
@@ -21,7 +22,7 @@ _LOOP_SUSPECTS = 300  # the latest calls. Looking at each one costs a walk over 
 
 
 class Finding(Struct):
-    kind: Literal["swallowed_error", "also_failed", "retry", "loop", "cut_reply"]
+    kind: Literal["swallowed_error", "also_failed", "retry", "loop", "cut_reply", "over_budget"]
     span_id: str
     step: str
     times: int
@@ -37,7 +38,14 @@ def find(tree: Tree, path: list[Span]) -> list[Finding]:
         if parent and parent.span_id in retried and span.status == parent.status == "failed":
             retried.add(span.span_id)
     explained, end_us = retried | {span.span_id for span in path}, _end_us(tree, path)
-    kinds = (_loops(tree, retried), _errors(tree, explained, end_us), _retries(tree, tries, end_us), _cut_replies(tree))
+    budgets = (Finding("over_budget", span.span_id, span.name, 1, summary) for span, summary in exceeded_budgets(tree))
+    kinds = (
+        budgets,
+        _loops(tree, retried),
+        _errors(tree, explained, end_us),
+        _retries(tree, tries, end_us),
+        _cut_replies(tree),
+    )
     return [finding for kind in kinds for finding in islice(kind, _MOST_OF_A_KIND)]
 
 
@@ -68,7 +76,7 @@ def _tries(tree: Tree) -> Iterator[list[Span]]:
 def _retries(tree: Tree, tries: list[list[Span]], end_us: float) -> Iterator[Finding]:
     alike: defaultdict[tuple[str, str, str], list[list[Span]]] = defaultdict(list)
     for spans in tries:
-        never = "and it never worked" + ", but the run went on" * (tree.end_us(spans[-1]) < end_us)
+        never = "and it never worked" + (", but the run went on" if tree.end_us(spans[-1]) < end_us else "")
         end = {"ok": "and then it worked", "failed": never}.get(spans[-1].status, "and did not finish")
         alike[spans[0].name, clause_of(spans[0]), end].append(spans)
     for (name, clause, end), series in alike.items():
@@ -85,7 +93,8 @@ def _errors(tree: Tree, explained: set[str], end_us: float) -> Iterator[Finding]
         if is_new and not any(_is_passed_up(child, span) for child in tree.children(span)):
             alike[span.name, clause_of(span), tree.end_us(span) < end_us].append(span)
     for (name, clause, went_on), spans in alike.items():
-        how = clause + f" {wording.times(len(spans))}" * (len(spans) > 1) + wording.aside(spans[0].error_message)
+        how_often = f" {wording.times(len(spans))}" if len(spans) > 1 else ""
+        how = clause + how_often + wording.aside(spans[0].error_message)
         told = f"{how}, and the run went on" if went_on else f"also failed: it {how}"
         summary = f"{wording.brief(name)} {told}."
         yield Finding("swallowed_error" if went_on else "also_failed", spans[0].span_id, name, len(spans), summary)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from decimal import Decimal
+from itertools import dropwhile, takewhile
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
@@ -11,6 +12,8 @@ from runwatch._events import Kind
 from runwatch_processors.core import wording
 from runwatch_processors.core.diagnosis.causes import cause_of
 from runwatch_processors.core.diagnosis.findings import Finding, find
+from runwatch_processors.core.diagnosis.frames import Frame, own_frames
+from runwatch_processors.core.diagnosis.replies import Reply, last_reply
 from runwatch_processors.core.diagnosis.shares import CostShare, TimeShare, cost_shares, time_shares
 from runwatch_processors.core.diagnosis.steps import PastStep, Step, progress
 from runwatch_processors.core.reports import Payloads, SnapshotReport
@@ -18,6 +21,13 @@ from runwatch_processors.core.rows import RunRow, RunStatus, Span
 from runwatch_processors.core.tree import Tree
 
 _DEEPEST_PLACES = 12
+_MISHAPS = {
+    "over_budget": "an exceeded budget",
+    "swallowed_error": "swallowed errors",
+    "retry": "retries",
+    "loop": "a loop",
+    "cut_reply": "cut replies",
+}
 
 
 class Recurrence(Struct):
@@ -31,7 +41,7 @@ class Recurrence(Struct):
 class Background(Struct, kw_only=True):
     """What a diagnosis can use besides the run's tree. An alert has none of it."""
 
-    payloads: Mapping[str, Payloads] = field(default_factory=dict)  # of the spans of `stopping_path`
+    payloads: Mapping[str, Payloads] = field(default_factory=dict)  # of `stopping_path` and `reply_spans`
     last_snapshot: SnapshotReport | None = None
     good_runs: Sequence[PastStep] = ()
     recurrence: Recurrence | None = None
@@ -56,18 +66,22 @@ class Diagnosis(Struct, kw_only=True):
     advice: str
     path: Annotated[list[Place], Meta(description="Down to where the run failed, was cancelled, or is now")]
     input: Annotated[str, Meta(description="Of the last span of `path`")]
-    arguments: Annotated[str, Meta(description="Of the tool that this span is in, if it is in one")]
+    tool: Annotated[str, Meta(description="The name of the innermost tool of `path`, if it has one")]
+    arguments: Annotated[str, Meta(description="Of that tool")]
     response: str
+    reply: Annotated[Reply | None, Meta(description="After an error in parsing, the model's last reply before it")]
     traceback: str
+    frames: Annotated[list[Frame], Meta(description="The last frames in the agent's own code, the innermost last")]
     last_snapshot: SnapshotReport | None
     completed_steps: list[str]
     never_ran: list[str]
-    expected_from: Literal["plan", "history"] | None
+    expected_from: Annotated[Literal["plan", "history"] | None, Meta(description="If null, what never ran is unknown")]
     steps: list[Step]
     findings: list[Finding]
     time: list[TimeShare]
     cost: list[CostShare]
     cost_usd: Decimal | None
+    llm_calls: int
     unpriced_calls: int
     recurrence: Recurrence | None
 
@@ -76,10 +90,11 @@ def diagnose(tree: Tree, background: Background | None = None) -> Diagnosis:
     run, path, known = tree.run, stopping_path(tree), background or Background()
     whole_path = tree.path(path[-1]) if path else []
     steps, expected_from = progress(tree, whole_path, known.good_runs)
-    never_ran = [step.name for step in steps if step.status == "never_ran"]
+    never_ran = list(dict.fromkeys(step.name for step in steps if step.status == "never_ran"))
     findings = find(tree, whole_path)
     outwards = [(span, known.payloads.get(span.span_id, Payloads())) for span in reversed(path)]
     deepest = outwards[0][1] if outwards else Payloads()
+    tool = next((span.name for span, _ in outwards if span.kind == "tool"), "")
     cause = cause_of(run.error_class, run.error_type, run.error_message) if run.error_class else None
     return Diagnosis(
         run_id=run.run_id,
@@ -94,9 +109,12 @@ def diagnose(tree: Tree, background: Background | None = None) -> Diagnosis:
         advice=cause.advice if cause else "",
         path=[Place(span.span_id, span.name, span.kind) for span in path],
         input=deepest.input,
-        arguments=next((payloads.input for span, payloads in outwards[1:] if span.kind == "tool"), ""),
+        tool=tool,
+        arguments=_arguments(outwards),
         response=deepest.output,
+        reply=last_reply(tree, path, known.payloads),
         traceback=next((payloads.traceback for _, payloads in outwards if payloads.traceback), ""),
+        frames=own_frames(payloads.traceback for _, payloads in outwards),
         last_snapshot=known.last_snapshot,
         completed_steps=[step.name for step in steps if step.status == "ok"],
         never_ran=never_ran,
@@ -106,6 +124,7 @@ def diagnose(tree: Tree, background: Background | None = None) -> Diagnosis:
         time=time_shares(tree),
         cost=cost_shares(tree),
         cost_usd=run.cost_usd,
+        llm_calls=run.llm_calls,
         unpriced_calls=run.unpriced_calls,
         recurrence=known.recurrence,
     )
@@ -125,6 +144,13 @@ def stopping_path(tree: Tree) -> list[Span]:
             default=None,
         )
     return tree.path(stopped)[-_DEEPEST_PLACES:]
+
+
+def _arguments(outwards: list[tuple[Span, Payloads]]) -> str:
+    """Those of the innermost tool. Where two spans describe its call, only the outer one may have them."""
+    from_tool = list(dropwhile(lambda item: item[0].kind != "tool", outwards))
+    same_call = takewhile(lambda item: item[0].kind == "tool" and item[0].name == from_tool[0][0].name, from_tool)
+    return next((payloads.input for _, payloads in same_call if payloads.input), "")
 
 
 def _last_progress_us(span: Span) -> int:
@@ -148,7 +174,7 @@ def _summary(run: RunRow, tree: Tree, path: list[Span], never_ran: list[str], fi
         case "cancelled":
             story = f"was cancelled{where} after {lasted}{wording.aside(run.error_message)}"
         case "running":
-            story = f"has been running for {lasted}{_mishaps(findings)}" + f", and is{where}" * bool(where)
+            story = f"has been running for {lasted}{_mishaps(findings)}" + (f", and is{where}" if where else "")
         case "partial":
             story = f"sent {wording.count(run.span_count, 'span')} and fell silent without its root"
         case "ok":
@@ -165,10 +191,10 @@ def _where(tree: Tree, path: list[Span]) -> str:
     step = next((span for span in reversed(inner) if span.kind not in ("llm", "http")), None)
     if step is None:
         return f" in a call to {wording.brief(inner[-1].name)}"
-    return f" in {wording.brief(step.name)}" + f", calling {wording.brief(inner[-1].name)}" * (inner[-1].kind == "llm")
+    calling = f", calling {wording.brief(inner[-1].name)}" if inner[-1].kind == "llm" else ""
+    return f" in {wording.brief(step.name)}{calling}"
 
 
 def _mishaps(findings: list[Finding]) -> str:
-    words = {"swallowed_error": "swallowed errors", "retry": "retries", "loop": "a loop", "cut_reply": "cut replies"}
-    kinds = list(dict.fromkeys(words[finding.kind] for finding in findings))
+    kinds = list(dict.fromkeys(_MISHAPS[finding.kind] for finding in findings))
     return f", with {wording.listing(kinds)}" if kinds else ""
