@@ -108,7 +108,10 @@ def test_the_outermost_span_that_says_something_of_the_run_wins():
         (Error(type="KeyError", message="the key 'timeout'", http_status=500), ("other", "KeyError")),
         (Error(type="500", http_status=500), ("other", "KeyError")),
         (Error(message="Request timed out: the key 'timeout'"), ("other", "KeyError")),
-        (Error(type="openai.APIConnectionError", message="Connection error."), ("network", "openai.APIConnectionError")),
+        (
+            Error(type="openai.APIConnectionError", message="Connection error."),
+            ("network", "openai.APIConnectionError"),
+        ),
     ],
 )
 def test_a_class_is_never_shown_with_the_type_of_another_error(outer, expected):

@@ -70,7 +70,7 @@ def test_a_reply_that_is_not_json_is_shown_with_the_agents_own_frames(deployment
 
 def test_a_missing_file_in_a_nested_tool_is_told_as_that(embedded):
     printed, *pages = told(embedded, NESTS_TOOLS)
-    assert 'cause FileNotFoundError where' in printed
+    assert "cause FileNotFoundError where" in printed
     assert 'arguments read_notes: {"path":"/no/such/notes.txt"} traceback' in printed
     assert "never ran unknown" in printed
     assert "cost no model calls" in printed

@@ -17,7 +17,9 @@ from packaging.requirements import Requirement
 from runwatch._errors import class_names
 
 # These act when they are imported: they open a browser or a window, print, or are programs and tests.
-_ACTS_ON_IMPORT = re.compile(r"(^|\.)(__main__|antigravity|this|idlelib|turtledemo|tests?|conftest|setup|_?cli(_impl)?)(\.|$)")
+_ACTS_ON_IMPORT = re.compile(
+    r"(^|\.)(__main__|antigravity|this|idlelib|turtledemo|tests?|conftest|setup|_?cli(_impl)?)(\.|$)"
+)
 _STANDARD_LIBRARY = Path(json.__file__).parent.parent
 _DEFINITION = re.compile(rb"^class \w+\([^)]*(Error|Exception|Warning|Timeout|Interrupt|Exit|error)", re.MULTILINE)
 

@@ -76,7 +76,6 @@ _BY_MESSAGE = (
 # What a message may make of a class that the status or the type gave. Providers refuse many things with a plain 400.
 _NARROWER = {
     "bad_request": (("context_length", _TOO_LONG), ("auth", _BAD_KEY), ("rate_limit", OUT_OF_QUOTA)),
-    "auth": (("rate_limit", _RATE_LIMITED),),  # GitHub and Google answer 403
     "server_error": (("context_length", _TOO_LONG),),
     "other": (("rate_limit", OUT_OF_QUOTA),),
 }
@@ -102,9 +101,12 @@ def classify(error: Error) -> str:
     by_type = next(filter(None, map(class_of_type, names)), None)
     if by_type is None and is_readable and (code := _AWS_CODE.search(message)):
         by_type = class_of_type(f"botocore.{code[1][0].upper()}{code[1][1:]}")
-    by_status = _of_status(error.http_status)
-    if by_status is None and is_readable:
-        by_status = _of_status(_status_in(message))
+    status = error.http_status
+    if _of_status(status) is None and is_readable and by_type in (None, "bad_request"):
+        status = _status_in(message)
+    if status == 403 and _RATE_LIMITED.search(message):  # as GitHub and Google answer
+        return "rate_limit"
+    by_status = _of_status(status)
     if by_status in ("bad_request", "other") and by_type in ("context_length", "rate_limit", "auth"):
         return by_type  # AWS throttles with a 400
     if found := by_status or by_type:
