@@ -28,6 +28,11 @@ _STANDARD = frozenset(
     {"default", "standard", "standard_only", "normal", "auto", "on_demand", "unspecified", "traffic_type_unspecified"}
     | {"global", "not_available"}
 )
+_TIER_KEYS = ("service_tier", "serviceTier", "trafficType", "traffic_type")
+# The keys that `_add_terms` reads. Most usage objects have none of them.
+_TERMS = frozenset(
+    {*_TIER_KEYS, "speed", "inference_geo", "cost", "total_cost", "cost_in_usd_ticks", "grounding_tool_count"}
+)
 _BILLS_SEARCH_BY_PROMPT = re.compile(r"gemini-[12]\.")
 _MAX_ITEMS = 64
 _MAX_NAME_CHARS = 64
@@ -68,7 +73,8 @@ def read_bill(call: ModelCall) -> tuple[Usage | None, Bill]:
     if isinstance(told, dict):
         if usage is None:
             usage = as_usage(read_counts(told, call.model))
-        _add_terms(bill, told)
+        if not _TERMS.isdisjoint(told):
+            _add_terms(bill, told)
     if call.tool_uses:
         for tool, uses in islice(call.tool_uses.items(), _MAX_ITEMS):
             _add_tool(bill, tool, uses)
@@ -81,7 +87,7 @@ def read_bill(call: ModelCall) -> tuple[Usage | None, Bill]:
         bill.tools["web_search"] = 1
     if usage is None or (usage.input_tokens is None and usage.output_tokens is None):
         return None, bill
-    if told is not None and (others := _uncounted_iterations(first(told, "iterations"), call.model)):
+    if isinstance(told, dict) and (others := _uncounted_iterations(told.get("iterations"), call.model)):
         bill.parts = [Part(replace(usage, details=bill.details)), *others]
         usage = _sum([part.usage for part in bill.parts])
     return usage, bill
@@ -107,7 +113,7 @@ def _reported_cost(usage: dict[str, Json]) -> Decimal | None:
 
 
 def _add_terms(bill: Bill, usage: dict[str, Json]) -> None:
-    bill.tier = bill.tier or _variant(first(usage, "service_tier", "serviceTier", "trafficType", "traffic_type"))
+    bill.tier = bill.tier or _variant(first(usage, *_TIER_KEYS))
     bill.speed, bill.region = _variant(usage.get("speed")), _variant(usage.get("inference_geo"))
     if bill.reported_usd is None:
         bill.reported_usd = _reported_cost(usage)
@@ -131,6 +137,8 @@ def _add_tool(bill: Bill, tool: str, uses: int) -> None:
 
 def _add_details(bill: Bill, usage: Usage) -> None:
     bill.itemized = not _OUTPUT_MODALITIES.isdisjoint(usage.details)
+    if not any(usage.details.values()):
+        return
     for unit, count in usage.details.items():
         # That none of the audio was cached is worth keeping: genai-prices will not assume it.
         if not count and not usage.details.get(_CACHED_MODALITIES.get(unit, "")):

@@ -7,20 +7,18 @@ refuses an object that lacks a count, as that of a broken stream does. A test ho
 
 import math
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cache
 
 from genai_prices import data_snapshot
 from genai_prices.types import ArrayMatch
+from msgspec import Struct
 
 from runwatch._events import MAX_TOKENS, Usage
 from runwatch._messages import Json, first
 from runwatch._usage import tokens
 
 Counts = dict[str, int]
-_Path = Sequence[str | ArrayMatch]
-_Paths = dict[str, list[tuple[_Path, str]]]  # by a key of the usage object: the rest of each path, and its unit
 
 _EMBEDS = re.compile(r"embed|voyage|rerank", re.IGNORECASE)
 # For these a total that nothing explains has cached tokens in it, and never reasoning.
@@ -28,14 +26,6 @@ _COUNTS_CACHE_APART = re.compile(r"claude|nova", re.IGNORECASE)
 _GEMINI_KEYS = frozenset({"promptTokenCount", "candidatesTokenCount", "totalTokenCount"})
 # Text is what the other modalities leave over, and a five-minute write is what the one-hour writes do.
 _IMPLIED = re.compile(r"_(text|tool|5m)_(\w+_)?tokens")
-_COLUMNS = {
-    "input_tokens": "input_tokens",
-    "output_tokens": "output_tokens",
-    "cache_read_tokens": "cache_read_tokens",
-    "cache_write_tokens": "cache_write_tokens",
-    "cache_write_1h_tokens": "cache_write_1h_tokens",
-    "output_reasoning_tokens": "reasoning_tokens",
-}
 # Places that the chosen extractor does not know. Each is used only if the unit has no count yet.
 _ELSEWHERE = {
     "input_tokens": "input inputTokenCount inputTextTokenCount prompt_eval_count promptTokens",
@@ -84,15 +74,24 @@ _INTERACTION_MODALITIES = {
 }
 
 
+class _Place(Struct):
+    """A place in a usage object. The paths to all counts make one tree of these, so an object is walked once."""
+
+    units: list[str] = []  # a count that is here adds to these
+    spare_units: list[str] = []  # and stands for these, if nothing else does
+    fields: dict[str, "_Place"] = {}
+    items: list[tuple[ArrayMatch, "_Place"]] = []
+
+
 def read_counts(usage: dict[str, Json], model: str) -> Counts:
     """A unit is left out if the object does not mention it."""
     usage, extractor = _recognized(usage)
     counts: Counts = {}
-    for unit, count in _found(_paths(*extractor), usage):
-        counts[unit] = counts.get(unit, 0) + count
+    spare: Counts = {}
+    _gather(_places(*extractor), usage, counts, spare)
     if extractor[0] in ("anthropic", "aws") and tokens(first(usage, "input_tokens", "inputTokens")) is None:
         counts.pop("input_tokens", None)  # the cache alone is not the input
-    for unit, count in _found(_other_paths(), usage):
+    for unit, count in spare.items():
         if not counts.get(unit):
             counts[unit] = count
     if written := counts.get("cache_write_5m_tokens", 0):  # LangChain has the writes only by their lifetime
@@ -133,13 +132,18 @@ def add_what_the_total_shows(counts: Counts, total: int, model: str) -> None:
 
 
 def as_usage(counts: Counts) -> Usage:
-    usage = Usage()
-    for unit, count in counts.items():
-        if (column := _COLUMNS.get(unit)) is not None:
-            setattr(usage, column, min(count, MAX_TOKENS))
-        else:
-            usage.details[unit] = min(count, MAX_TOKENS)
-    return usage
+    if counts and max(counts.values()) > MAX_TOKENS:
+        counts = {unit: min(count, MAX_TOKENS) for unit, count in counts.items()}
+    rest = counts.copy()
+    return Usage(
+        input_tokens=rest.pop("input_tokens", None),
+        output_tokens=rest.pop("output_tokens", None),
+        cache_read_tokens=rest.pop("cache_read_tokens", 0),
+        cache_write_tokens=rest.pop("cache_write_tokens", 0),
+        cache_write_1h_tokens=rest.pop("cache_write_1h_tokens", 0),
+        reasoning_tokens=rest.pop("output_reasoning_tokens", 0),
+        details=rest,
+    )
 
 
 def is_implied(unit: str) -> bool:
@@ -190,45 +194,51 @@ def _camel_items(items: Json) -> Json:
     return [{_camel(key): value for key, value in item.items()} for item in items if isinstance(item, dict)]
 
 
-def _found(paths: _Paths, usage: dict[str, Json]) -> list[tuple[str, int]]:
-    found = []
-    for key, top in usage.items():
-        for rest, unit in paths.get(key, ()):
-            value = top
-            for step in rest:
-                if isinstance(step, str):
-                    value = value.get(step) if type(value) is dict else None
-                else:
-                    value = _matching(step, value)
-            if value is not None and (count := tokens(value)) is not None:
-                found.append((unit, count))
-    return found
+def _gather(place: _Place, fields: dict[str, Json], counts: Counts, spare: Counts) -> None:
+    for key, value in fields.items():
+        if key not in place.fields:
+            continue
+        inner = place.fields[key]
+        if type(value) is dict:
+            _gather(inner, value, counts, spare)
+        elif type(value) is list:
+            for step, its_place in inner.items:
+                _gather(its_place, _matching(step, value), counts, spare)
+        elif (count := tokens(value)) is not None:
+            for unit in inner.units:
+                counts[unit] = counts[unit] + count if unit in counts else count
+            for unit in inner.spare_units:
+                spare[unit] = spare.get(unit) or count
 
 
-def _matching(step: ArrayMatch, items: Json) -> Json:
-    if isinstance(items, list):
-        for item in items:
-            if isinstance(name := first(item, step.field), str) and step.match.is_match(name):
-                return item
-    return None
+def _matching(step: ArrayMatch, items: list[Json]) -> dict[str, Json]:
+    for item in items:
+        if isinstance(item, dict) and isinstance(name := item.get(step.field), str) and step.match.is_match(name):
+            return item
+    return {}
 
 
 @cache
-def _paths(provider_id: str, *flavors: str) -> _Paths:
+def _places(provider_id: str, *flavors: str) -> _Place:
+    root = _Place()
     provider = next(provider for provider in data_snapshot.get_snapshot().providers if provider.id == provider_id)
-    extractors = [extractor for extractor in provider.extractors or () if extractor.api_flavor in flavors]
-    mappings = [mapping for extractor in extractors for mapping in extractor.mappings]
-    return _indexed(([each.path] if isinstance(each.path, str) else each.path, each.dest) for each in mappings)
+    for extractor in provider.extractors or ():
+        for mapping in extractor.mappings if extractor.api_flavor in flavors else ():
+            place = _place_at(root, [mapping.path] if isinstance(mapping.path, str) else mapping.path)
+            if mapping.dest not in place.units:  # flavours have paths in common
+                place.units.append(mapping.dest)
+    for unit, paths in _ELSEWHERE.items():
+        for path in paths.split():
+            if unit not in (place := _place_at(root, path.split("."))).units:
+                place.spare_units.append(unit)
+    return root
 
 
-@cache
-def _other_paths() -> _Paths:
-    return _indexed((path.split("."), unit) for unit, paths in _ELSEWHERE.items() for path in paths.split())
-
-
-def _indexed(paths: Iterable[tuple[_Path, str]]) -> _Paths:
-    index: _Paths = defaultdict(list)
-    for (key, *rest), unit in paths:
-        if (rest, unit) not in index[str(key)]:
-            index[str(key)].append((rest, unit))
-    return dict(index)
+def _place_at(place: _Place, path: Sequence[str | ArrayMatch]) -> _Place:
+    for step in path:
+        if isinstance(step, str):
+            place = place.fields.setdefault(step, _Place())
+        else:
+            place.items.append((step, _Place()))
+            place = place.items[-1][1]
+    return place
