@@ -4,7 +4,7 @@ import json
 from decimal import Decimal
 
 from runwatch._events import ModelCall
-from tests.core.test_dialect_usage_and_labels import CLAUDE_CODE, langfuse
+from tests.core.test_dialect_usage_and_labels import CLAUDE_CODE, COUNTS, langfuse
 from tests.core.test_provider_usage import CHAT, NOVEMBER_S, PRICED, PROMPT, REPLY
 from tests.support import otlp
 from tests.support.builders import Trace, as_lines
@@ -43,6 +43,8 @@ def test_every_providers_usage_is_priced_or_the_run_says_that_it_is_not(deployme
 
     run = deployment.run(trace.id, status="ok", llm_calls=len(calls), unpriced_calls=2)
     assert costs(deployment, trace) == expected
+    estimates = {row["name"]: _dollars(row["estimated_usd"]) for row in deployment.rows("llm_calls", trace.id)}
+    assert estimates == dict.fromkeys(calls) | {"interpreter": Decimal("0.0035"), "stream": Decimal("0.0035")}
     assert _dollars(run["cost_usd"]) == sum(cost or 0 for *_, cost in expected.values())
 
 
@@ -76,3 +78,13 @@ def test_libraries_usage_tools_and_labels_reach_the_views(deployment):
     }
     [call] = deployment.rows("tool_calls", trace.id)
     assert (call["input"], call["output"]) == ('{"city": "Oslo"}', '{"sky": "grey"}')
+
+
+def test_a_hosted_agents_usage_is_counted(deployment):
+    trace = Trace()
+    agent = {"gen_ai.operation.name": "invoke_agent", "gen_ai.request.model": "gpt-4o"} | COUNTS
+    request = otlp.request(otlp.span(trace, "root", agent))
+    assert deployment.post("/v1/traces", request.SerializeToString(), content_type=otlp.PROTOBUF).status_code == 200
+
+    run = deployment.run(trace.id, status="ok", input_tokens=1000, output_tokens=100, unpriced_calls=0)
+    assert _dollars(run["cost_usd"]) == Decimal("0.0035")
