@@ -17,9 +17,10 @@ _ROLES = {"human": "user", "ai": "assistant", "model": "assistant", "AIMessageCh
 _SYSTEM_KEYS = ("system", "instructions", "systemInstruction", "system_instruction")
 _PROMPT_KEYS = ("messages", "contents", "input", "prompt")
 _TEXT_TYPES = ("text", "input_text", "output_text", "summary_text", "refusal", None)
-_REASONING_TYPES = ("reasoning", "thinking")
+_REASONING_TYPES = ("reasoning", "thinking", "thought")
 _CALL_TYPES = ("tool_call", "tool-call", "tool_use", "function_call", "function")
-_RESPONSE_TYPES = ("tool_call_response", "tool-result", "tool_result", "function_call_output")
+_RESPONSE_TYPES = ("tool_call_response", "tool-result", "tool_result", "function_call_output", "function_result")
+_STEP_ROLES = {"user_input": "user", "model_output": "assistant", "system_input": "system"}  # Gemini's Interactions
 _MAX_WRAPPING = 4
 
 
@@ -48,7 +49,9 @@ def split_request(request: Json) -> tuple[list[Message], dict[str, Json]]:
         return as_messages(request, "user"), {}
     rest = dict(request)
     system = [message for key in _SYSTEM_KEYS for message in as_system(rest.pop(key, None))]
-    prompt = rest.pop(next(key for key in _PROMPT_KEYS if rest.get(key) is not None))
+    key = next(key for key in _PROMPT_KEYS if rest.get(key) is not None)
+    is_stored_prompt = key == "prompt" and isinstance(rest[key], dict) and "id" in rest[key]
+    prompt = None if is_stored_prompt else rest.pop(key)
     return system + as_messages(prompt, "user"), rest
 
 
@@ -106,12 +109,14 @@ def _message(item: Json, role: str) -> Message:
     named = first(item, "role") or (kind if kind in ("human", "ai", "AIMessageChunk", "system", "tool") else None)
     role = _ROLES.get(named, named) if isinstance(named, str) else role
     content = first(item, "parts", "content", "contents")
+    if isinstance(kind, str) and kind in _STEP_ROLES:
+        return {"role": _STEP_ROLES[kind], "parts": _parts(content) + _parts(item.get("text"))}
     parts = _parts(item if content is None and named is None and "tool_calls" not in item else content)
     if role == "tool" and not any(part.get("type") == "tool_call_response" for part in parts):
         parts = [{"type": "tool_call_response", "id": first(item, "tool_call_id", "id"), "response": parsed(content)}]
-    if isinstance(thought := first(item, "reasoning_content", "reasoning"), str) and thought:
+    if isinstance(thought := first(item, "reasoning_content", "reasoning", "thinking", "tool_plan"), str) and thought:
         parts.insert(0, {"type": "reasoning", "content": thought})
-    parts += _parts(first(item, "refusal"))
+    parts += _parts(first(item, "refusal")) + _parts(first(item.get("audio"), "transcript"))
     if isinstance(calls := item.get("tool_calls"), list):
         parts += [call for call in map(_tool_call, calls) if call not in parts]  # some list a call in both places
     return _finished({"role": role, "parts": parts}, first(item, "finish_reason", "stop_reason"))
@@ -138,8 +143,11 @@ def _part(item: Json) -> dict[str, Json]:
     if kind in _CALL_TYPES or first(item, "functionCall", "function_call", "toolUse", "toolName") is not None:
         return _tool_call(item)
     text = first(item, "text", "content", "thinking", "refusal")
-    if kind == "reasoning" and isinstance(summary := item.get("summary"), list):
-        text = "\n".join(str(first(entry, "text") or "") for entry in summary)
+    if isinstance(thought := first(first(item.get("reasoningContent"), "reasoningText"), "text"), str):
+        return {"type": "reasoning", "content": thought}
+    if kind in _REASONING_TYPES and isinstance(pieces := first(item, "summary", "thinking"), list):
+        joined = ("\n" if "summary" in item else "").join(str(first(piece, "text") or "") for piece in pieces)
+        text = joined or (text if isinstance(text, str) else "")
     if isinstance(text, str) and (kind in _TEXT_TYPES or kind in _REASONING_TYPES):
         return {"type": "reasoning" if kind in _REASONING_TYPES or item.get("thought") else "text", "content": text}
     return _media(item) or item
@@ -152,7 +160,7 @@ def _tool_call(item: Json) -> dict[str, Json]:
         "type": "tool_call",
         "id": _call_id(item) or _call_id(inner),
         "name": first(inner, "name", "toolName"),
-        "arguments": parsed(first(inner, "arguments", "args", "input")),
+        "arguments": parsed(first(inner, "arguments", "args", "input", "parameters")),
     }
 
 
@@ -161,9 +169,13 @@ def _call_id(item: Json) -> Json:
 
 
 def _media(item: dict[str, Json]) -> dict[str, Json] | None:
+    if isinstance(data := first(first(item.get("image"), "source"), "bytes"), str):  # Bedrock's Converse
+        return {"type": "blob", "mime_type": f"image/{first(item['image'], 'format')}", "content": data}
     source = first(item, "image_url", "source", "inlineData", "inline_data", "fileData", "file_data")
+    if source is None and item.get("type") in ("image", "audio", "video", "document"):
+        source = item
     mime_type = first(source, "media_type", "mimeType", "mime_type")
-    uri = source if isinstance(source, str) else first(source, "url", "fileUri", "file_uri")
+    uri = source if isinstance(source, str) else first(source, "url", "uri", "fileUri", "file_uri")
     data = first(source, "data")
     if isinstance(uri, str) and uri.startswith("data:"):
         mime_type, _, data = uri.removeprefix("data:").partition(";base64,")

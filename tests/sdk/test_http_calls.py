@@ -18,6 +18,7 @@ import runwatch
 from tests.support.agents import agent, finish
 from tests.support.fake_model import TEXT, USAGE
 from tests.support.processes import free_port
+from tests.support.provider_replies import counts
 
 HEADERS = {"Authorization": "Bearer my-own-token", "Content-Type": "application/json", "X-Team": "post"}
 
@@ -47,6 +48,11 @@ def through_urllib(url, body):
         return urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), HEADERS)).read().decode()
 
 
+def through_urllib3(url, body):
+    reply = urllib3.request("POST", url, json=body, headers=HEADERS, retries=False, preload_content=False)
+    return b"".join(reply.stream()).decode()
+
+
 CLIENTS = {
     "httpx": through(httpx),
     "httpx2": through(httpx2),
@@ -55,6 +61,7 @@ CLIENTS = {
     "requests": through(requests),
     "aiohttp": through_aiohttp,
     "urllib": through_urllib,
+    "urllib3": through_urllib3,
 }
 each_client = pytest.mark.parametrize("post", CLIENTS.values(), ids=CLIENTS)
 
@@ -105,7 +112,7 @@ def test_a_compatible_server_is_a_model_call_through_any_client(captured, model,
         assert post(f"{model.url}/v1/chat/completions", body).endswith("data: [DONE]\n\n")
 
     call, _ = captured.spans
-    assert (call["status"], call["llm"]["usage"], call["output"][0]["parts"][0]["content"]) == ("ok", USAGE, TEXT)
+    assert (call["status"], counts(call), call["output"][0]["parts"][0]["content"]) == ("ok", USAGE, TEXT)
 
 
 @each_client

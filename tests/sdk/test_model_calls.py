@@ -15,6 +15,7 @@ import runwatch
 from runwatch._intercept import streams
 from runwatch._intercept.model_apis import read_reply
 from tests.support.fake_model import TEXT, USAGE
+from tests.support.provider_replies import counts
 
 QUESTION = [{"role": "user", "content": "Weather?"}]
 TOOL = {"name": "get_weather", "description": "The weather."}
@@ -118,7 +119,7 @@ def test_a_model_call_is_recorded_whole_in_the_normal_form(
         {"type": "text", "content": TEXT},
         {"type": "tool_call", "id": "call_1", "name": "get_weather", "arguments": {"city": "Oslo"}},
     ]
-    assert call["llm"]["usage"].items() >= USAGE.items()
+    assert counts(call).items() >= USAGE.items()
     assert ("get_weather" in str(call["llm"]["params"]["tools"]), "0.2" in str(call["llm"]["params"])) == (True, True)
     assert ("first_token_ms" in call["llm"], call["call_id"][-1]) == (stream, "1")
     assert call["attributes"]["url.full"].startswith(model.url)
@@ -129,7 +130,7 @@ def test_an_embedding_records_its_usage_and_not_its_vectors(captured, model):
     with runwatch.run("desk"):
         openai_client(model).embeddings.create(model="text-embedding-3-small", input="hello", encoding_format="float")
     call = the_call(captured)
-    assert (call["output"], call["llm"]["usage"]) == ("[1 embeddings]", {"input_tokens": 8})
+    assert (call["output"], counts(call)) == ("[1 embedding]", {"input_tokens": 8})
 
 
 def test_azure_is_known_by_its_path(captured, model):
@@ -162,7 +163,7 @@ def test_a_stream_reaches_the_caller_undelayed_and_keeps_what_came_if_it_is_drop
 
     call = the_call(captured)
     assert (call["status"], text_of(call)) == ("cancelled", "Sunny")
-    assert "output_tokens" not in call["llm"].get("usage", {})
+    assert "output_tokens" not in counts(call)
 
 
 def test_a_stream_that_is_never_read_ends_with_its_run_and_is_corrected_if_it_is_read_later(captured, model):
@@ -185,7 +186,7 @@ def test_a_stream_without_usage_has_unknown_usage(captured, model):
     with runwatch.run("desk"):
         list(openai_client(model).chat.completions.create(model="gpt-4o-mini", messages=QUESTION, stream=True))
     call = the_call(captured)
-    assert (call["status"], text_of(call), "usage" in call["llm"]) == ("ok", TEXT, False)
+    assert (call["status"], text_of(call), "provider_usage" in call["llm"]) == ("ok", TEXT, False)
 
 
 @pytest.mark.parametrize(
@@ -202,7 +203,7 @@ def test_a_stream_that_breaks_off_is_a_failed_call_with_what_came(captured, mode
 
     call = the_call(captured)
     assert (call["status"], call["error"]["type"], text_of(call)) == ("failed", error_type, "Sunny")
-    assert call["llm"]["usage"] == {"input_tokens": 1000, "cache_read_tokens": 400}
+    assert counts(call) == {"input_tokens": 1000, "cache_read_tokens": 400}
 
 
 def test_a_stream_that_the_server_closes_early_has_failed(captured, model):

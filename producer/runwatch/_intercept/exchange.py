@@ -1,28 +1,31 @@
 """One HTTP request and its reply, as a span. It only watches: the caller reads the reply, at the caller's own pace."""
 
 import os
-import zlib
 from collections.abc import Iterable, Mapping
-from http import HTTPStatus
 from typing import Any
 from urllib.parse import urlsplit
 
-from runwatch import _client, _context, _errors, _secrets, _values
+import msgspec
+
+from runwatch import _client, _context, _errors, _secrets
 from runwatch._events import End, Error, ModelCall, Outcome, Start
 from runwatch._guard import guarded, own_traffic, report
 from runwatch._ids import now_us
-from runwatch._intercept.model_apis import ModelReply, ModelRequest, read_reply, recognize
-from runwatch._intercept.streams import Stream
-from runwatch._messages import Json, first, parsed, split_request
+from runwatch._intercept import background, bodies, endpoints
+from runwatch._intercept.billing import counts_tokens, find_usage
+from runwatch._intercept.framing import framing_of
+from runwatch._intercept.model_apis import ModelReply, read_error, read_reply
+from runwatch._intercept.model_call import Call
+from runwatch._intercept.providers import provider_at
+from runwatch._intercept.streams import AnyApi
+from runwatch._messages import Json, first, split_request
 from runwatch._outcomes import outcome_of
 from runwatch._spans import Span
-from runwatch._values import capture, capture_name, capture_text
+from runwatch._values import capture, capture_text
 
 Headers = Mapping[Any, Any] | Iterable[tuple[Any, Any]]
 
-_MAX_MODEL_REPLY_BYTES = 64 * 2**20  # the usage comes last, after megabytes of embeddings
 _TELEMETRY_PATHS = ("/v1/traces", "/v1/logs", "/v1/metrics")
-_TEXT_TYPES = ("text/", "json", "xml", "urlencoded", "javascript", "yaml")
 
 # Those whose reply the caller has, and has neither read to its end nor closed. By run, then by span.
 _unread: dict[str, dict[str, "Exchange"]] = {}
@@ -31,15 +34,18 @@ if hasattr(os, "register_at_fork"):
 
 
 def is_watching() -> bool:
-    return not own_traffic.get() and _context.is_traced() and _client.is_enabled()
+    """Outside a run, only the reply to a background call is of interest."""
+    return not own_traffic.get() and (_context.is_traced() or background.is_waiting()) and _client.is_enabled()
 
 
 def begin(method: str, url: str, headers: Headers, body: object) -> "Exchange | None":
-    """`body` is bytes, text, JSON data, or None for one that cannot be read without using it up."""
+    """`body` is bytes, text, JSON data, a `Form`, or None for one that cannot be read without using it up."""
     try:
-        if url.partition("?")[0].endswith(_TELEMETRY_PATHS):
+        path = url.partition("?")[0]
+        fetched = background.call_at(path)
+        if path.endswith(_TELEMETRY_PATHS) or not (fetched or _context.is_traced()):
             return None
-        exchange = Exchange(method.upper(), url, _as_dict(headers), body)
+        exchange = Exchange(method.upper(), url, _as_dict(headers), body, fetched)
     except Exception as error:
         report("an HTTP request", error)
         return None
@@ -52,62 +58,82 @@ def settle_replies(run_id: str | None = None) -> None:
     for key in list(_unread) if run_id is None else [run_id]:
         for exchange in list(_unread.pop(key, {}).values()):
             exchange.finish()
-            exchange._ended = False
+            exchange.is_finished = exchange._ended = False
 
 
 class Exchange(Span):
+    is_finished = False
     _source = "runwatch.http"
-    _status = 0
-    _stream: Stream | None = None
-    _reply: ModelReply | None = None
-    _first_token_us: int | None = None
-    _inflater: "zlib._Decompress | None" = None
+    _status = _last_us = 0
+    _body: bodies.ReplyBody | None = None
     _glimpse = b""
+    _first_token_ms: float | None = None
+    _call: Call | None = None
+    _reply: ModelReply | None = None
+    _late_prompt: Json = None  # set if only the reply showed this to be a model call
+    _started: background.BackgroundCall | None = None
 
-    def __init__(self, method: str, url: str, headers: dict[str, str], body: object) -> None:
+    def __init__(
+        self, method: str, url: str, headers: dict[str, str], body: object, fetched: background.BackgroundCall | None
+    ) -> None:
         _secrets.remember_headers(headers)
-        parts = urlsplit(url)
-        content = _content(body, headers.get("content-type", "")) if isinstance(body, bytes) else parsed(body)
-        self._request: ModelRequest | None = recognize(method, parts, content)
+        self._url, self._is_post, self._fetched = urlsplit(url), method == "POST", fetched
+        self._headers: dict[str, str] = {}
+        content = bodies.request_content(body, headers.get("content-type", ""))
+        fields = bodies.form_fields(body, headers.get("content-type", "")) or content
+        self._named_model = endpoints.model_of(self._url, fields) if self._is_post else ""
+        self._asks_for_background = first(fields, "background") is True
         attributes: dict[str, object] = {"http.request.method": method, "url.full": url}
-        if self._request is None:
+        if (request := endpoints.recognize(method, self._url, fields)) is None:
             self._kind = "http"
-            name = f"{method} {parts.netloc.rpartition('@')[2]}{capture_text(parts.path, 512)}"
+            name = f"{method} {self._url.netloc.rpartition('@')[2]}{capture_text(self._url.path, 512)}"
             super().__init__(name, {"method": method, "url": url, "headers": headers, "body": content}, attributes)
         else:
             self._kind = "llm"
-            prompt, params = split_request(content)
-            self._params = capture(params)
-            super().__init__(self._request.model, prompt, attributes | {"http.request.headers": headers})
-        self._headers: dict[str, str] = {}
-        self._body = bytearray()
-        self._size = self._last_us = 0
+            prompt, params = split_request(fields)
+            self._call = Call(request, provider_at(self._url), capture(params))
+            attributes["http.request.headers"] = headers
+            super().__init__(request.model or request.name, prompt or None, attributes)
 
     @guarded
     def responded(self, status: int, headers: Headers, *, still_encoded: bool = False) -> None:
         self._status, self._headers, self._last_us = status, _as_dict(headers), now_us()
-        if self._request and status < 400 and "event-stream" in self._headers.get("content-type", ""):
-            self._stream = self._request.api.new_stream()
-        if still_encoded and self._headers.get("content-encoding") == "gzip":
-            self._inflater = zlib.decompressobj(wbits=31)
+        stream = self._new_stream() if status < 400 and (self._is_post or self._fetched) else None
+        if stream is not None:
+            room = 0 if self._call else bodies.room_of_a_value()
+        else:
+            is_from_a_model = self._call or self._fetched or self._named_model
+            room = bodies.MAX_MODEL_REPLY_BYTES if is_from_a_model else bodies.room_of_a_value()
+        self._body = bodies.ReplyBody(self._headers, stream, room=room, still_encoded=still_encoded)
         if status >= 400:  # now, since a client may raise before the reply is read
             self._tell_parent(_errors.identity_of_status(status))
-        _unread.setdefault(self._run_id, {})[self._span_id] = self
+        if self._run_id:
+            _unread.setdefault(self._run_id, {})[self._span_id] = self
+
+    def _new_stream(self) -> AnyApi | None:
+        if (framing := framing_of(self._headers.get("content-type", ""), self._url.path)) is None:
+            return None
+        return AnyApi(framing) if self._fetched is None else self._fetched.resume(framing)
 
     @guarded
-    def received(self, chunk: bytes) -> None:
+    def received(self, chunk: bytes, *, is_decoded: bool = False) -> None:
+        """`is_decoded`: the client has decompressed the chunk, even though `responded` was told otherwise."""
         self._last_us = now_us()
-        # A little under the limit on a value, which the headers share.
-        room = (_MAX_MODEL_REPLY_BYTES if self._request else _values.rules.limit * 7 // 8) - len(self._body)
-        if self._inflater is not None:
-            chunk = self._inflater.decompress(chunk, room) if room > 0 else b""
-        self._size += len(chunk)
-        if self._stream is None:
-            self._body += chunk[: max(room, 0)]
-        elif self._size < 4 * _MAX_MODEL_REPLY_BYTES:
-            self._stream.feed(bytes(chunk))
-            if self._first_token_us is None and self._stream.has_token:
-                self._first_token_us = self._last_us
+        if self._body is None:
+            return
+        stream = self._body.stream
+        had_token = stream is not None and stream.has_token
+        self._body.add(chunk, is_decoded=is_decoded)
+        if stream is None:
+            return
+        if stream.has_token and not had_token and self._start is not None:
+            self._first_token_ms = max(self._last_us - self._start.time_us, 0) / 1000
+        # A caller may resume a stream, or take its result, without ever closing it.
+        if self._asks_for_background and stream.is_known:
+            self._asks_for_background = False
+            self._wait_in_background(read_reply(stream.body(), self._headers))
+        elif self._fetched is not None and stream.is_complete:
+            self._fetched.take(read_reply(stream.body(), self._headers))
 
     def glimpsed(self, buffered: bytes) -> None:
         """What has arrived of a body that the caller may never read."""
@@ -116,8 +142,9 @@ class Exchange(Span):
     @guarded
     def finish(self, exception: BaseException | None = None, *, at_end: bool = False) -> None:
         """`at_end`: the whole reply has been read."""
-        if self._ended:
+        if self.is_finished:
             return
+        self.is_finished = True
         if (waiting := _unread.get(self._run_id)) is not None:
             waiting.pop(self._span_id, None)
             if not waiting:
@@ -127,62 +154,82 @@ class Exchange(Span):
         if exception is not None:
             self._last_us = now_us()
         try:
-            if self._status:
-                self._read_reply(at_end)
+            if self._body is not None:
+                self._read_reply(self._body, at_end)
         finally:
             self._finish(exception)
 
-    def _read_reply(self, at_end: bool) -> None:
-        if not self._size and self._glimpse:
+    def _read_reply(self, body: bodies.ReplyBody, at_end: bool) -> None:
+        if not body.size and self._glimpse:
             self.received(self._glimpse)
-        body = self._stream.body() if self._stream else self._whole_body()
         self._error, self._outcome = None, None
-        if self._request is None:
-            self.output = {"status": self._status, "headers": self._headers, "body": body}
-        elif self._status < 400:
-            self._reply = read_reply(body)
-            self.output = self._reply.output
+        may_be_a_models = self._status < 400 and (self._is_post or self._fetched)
+        content = body.as_model_reply() if may_be_a_models else body.as_value()
+        if self._status >= 400:
+            self._error = read_error(content, self._status, self._headers)
+        elif self._fetched is not None:
+            self._fetched.take(read_reply(content, self._headers))
+        elif self._call is None and self._is_post:
+            self._look_for_usage(content)
+        if self._call is None:
+            is_the_value = not may_be_a_models or (body.stream is None and body.size <= bodies.room_of_a_value())
+            value = content if is_the_value else body.as_value()
+            self.output = {"status": self._status, "headers": self._headers, "body": value}
+        elif self._status >= 400:
+            self.output = content
         else:
-            self.output = body
-        if self._status >= 400 or (self._reply and self._reply.error):
-            self._fail_with(body)
-        elif self._stream and at_end and not self._stream.is_complete:
-            self._error = Error(type="IncompleteStream", message="The server closed the stream before its end.")
-        elif self._request and not (at_end or (self._stream and self._stream.is_complete)):
+            self._read_model_reply(read_reply(content, self._headers), body.stream, at_end)
+
+    def _look_for_usage(self, content: Json) -> None:
+        """Become a model call if the reply reports usage."""
+        if self._start is None or not counts_tokens(find_usage(content, self._headers)):
+            return
+        request = first(self._start.input, "body")
+        if endpoints.asked_for(self._url, request, content):
+            self._late_prompt, params = split_request(request)
+            self._call = Call(endpoints.ModelRequest(model=self._named_model), provider_at(self._url), params)
+
+    def _read_model_reply(self, reply: ModelReply, stream: AnyApi | None, at_end: bool) -> None:
+        self._reply, self.output, self._error = reply, reply.output, reply.error
+        if self._asks_for_background and self._started is None:
+            self._wait_in_background(reply)
+        if reply.error is not None or (stream is not None and stream.is_complete):
+            return
+        if not at_end:
             self._outcome, self._error = "cancelled", Error(message="The reply was not read to its end.")
+        elif stream is not None and stream.is_known:
+            self._error = Error(type="IncompleteStream", message="The server closed the stream before its end.")
 
-    def _whole_body(self) -> Json:
-        content = _content(bytes(self._body), self._headers.get("content-type", ""), self._size)
-        is_cut = self._size > len(self._body) and isinstance(content, str) and not content.startswith("[")
-        return f"{content}… [cut from {self._size:,} bytes]" if is_cut else content
-
-    def _fail_with(self, body: Json) -> None:
-        error = first(body, "error") or body
-        message = first(error, "message") or (error if isinstance(first(body, "error"), str) else None)
-        if not isinstance(message, str):
-            message = f"{self._status} {_phrase(self._status)}".strip()
-        status = self._status if self._status >= 400 else None
-        error_type = capture_name(first(error, "type", "status") or "HTTPError")
-        self._error = Error(type=error_type, message=capture_text(message, 2000), http_status=status)
+    def _wait_in_background(self, reply: ModelReply) -> None:
+        if reply.is_pending and reply.response_id and self._call and self._start and self._body:
+            end = self._end_event(self._start, "ok")
+            size = len(msgspec.json.encode(end))
+            self._started = background.BackgroundCall(reply.response_id, self._call, end, self._body.stream, size)
 
     def _model_call(self) -> ModelCall | None:
-        if self._request is None:
-            return None
-        call = ModelCall(model=capture_name(self._request.model), provider=self._request.provider, params=self._params)
-        if (reply := self._reply) is not None:
-            call.model, call.usage, call.service_tier = reply.model or call.model, reply.usage, reply.service_tier
-        if self._start is not None and self._first_token_us is not None:
-            call.first_token_ms = max(self._first_token_us - self._start.time_us, 0) / 1000
-        return call
+        return self._call.describe() if self._call else None
 
     def _end_event(self, start: Start, status: Outcome) -> End:
+        if self._started is not None and self._started.is_finished:
+            return self._started.end  # Another request has seen more of the reply than this one did.
         end = super()._end_event(start, status)
         if self._status:
             end.time_us = self._last_us  # not when the caller got round to closing it
             end.attributes = end.attributes | {"http.response.status_code": self._status}
-            if self._request is not None:
-                end.attributes["http.response.headers"] = capture(self._headers)
-        end.call_id = self._reply.response_id if self._reply else ""
+        if self._call is None:
+            return end
+        if self._status:
+            end.attributes["http.response.headers"] = capture(self._headers)
+        if self._late_prompt is not None:
+            end.attributes["http.request.headers"] = first(start.input, "headers")
+            end.kind, end.input = "llm", self._late_prompt or None
+            if not _client.settings().capture_content:
+                end.name = end.name.partition("/")[0]  # A path may name a person or a document.
+        self._call.first_token_ms = self._first_token_ms
+        if self._reply is not None:
+            self._call.complete(end, self._reply)
+            if self._started is not None:
+                self._started.update(end, self._reply)
         return end
 
 
@@ -192,15 +239,3 @@ def _as_dict(headers: Headers) -> dict[str, str]:
 
     pairs = headers.items() if hasattr(headers, "items") else headers
     return {text(name).lower(): text(value) for name, value in pairs}
-
-
-def _content(body: bytes, content_type: str, size: int = 0) -> Json:
-    if not body:
-        return None
-    if content_type and not any(kind in content_type for kind in _TEXT_TYPES):
-        return f"[{size or len(body):,} bytes of {content_type.partition(';')[0]}]"
-    return parsed(body.decode(errors="replace"))
-
-
-def _phrase(status: int) -> str:
-    return next((known.phrase for known in HTTPStatus if known == status), "")

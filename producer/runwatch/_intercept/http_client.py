@@ -1,14 +1,14 @@
 """http.client, and so urllib, urllib3, httplib2 and the clients of Slack, Google and AWS."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, suppress
 from typing import Any
 
 from runwatch._intercept.exchange import Exchange, begin, is_watching
 from runwatch._intercept.taps import ending_on_error
 from runwatch._patching import Patch, wrap
 
-_REQUEST, _EXCHANGE = "_runwatch_request", "_runwatch_exchange"
+_REQUEST, _BODY, _EXCHANGE = "_runwatch_request", "_runwatch_body", "_runwatch_exchange"
 
 
 def _patch(http: Any) -> None:
@@ -28,7 +28,7 @@ def _patch(http: Any) -> None:
         if (request := vars(connection).pop(_REQUEST, None)) is None:
             return original(connection, message_body, **kwargs)
         method, path, headers = request
-        body = message_body if isinstance(message_body, bytes) else None
+        body = message_body if isinstance(message_body, bytes) else vars(connection).get(_BODY)
         exchange = vars(connection)[_EXCHANGE] = begin(method, _url(connection, path), headers, body)
         with ending_on_error(exchange):
             return original(connection, message_body, **kwargs)
@@ -43,7 +43,7 @@ def _patch(http: Any) -> None:
         exchange: Exchange | None = vars(connection).pop(_EXCHANGE, None)
         with ending_on_error(exchange):
             response = original(connection)
-        if exchange is not None and not exchange._ended:
+        if exchange is not None and not exchange.is_finished:
             exchange.responded(response.status, response.getheaders(), still_encoded=True)
             vars(response)[_EXCHANGE] = exchange
             _glimpse(response, exchange)
@@ -79,6 +79,40 @@ def _patch(http: Any) -> None:
         return original(response)
 
 
+def _patch_urllib3(urllib3: Any) -> None:
+    """urllib3 sends a request's body, and reads a chunked reply, without the methods of http.client that we watch."""
+
+    @wrap(urllib3.connection.HTTPConnection, "request")
+    def request(original: Callable[..., Any], connection: Any, *args: Any, **kwargs: Any) -> Any:
+        body = args[2] if len(args) > 2 else kwargs.get("body")
+        vars(connection)[_BODY] = body if isinstance(body, bytes | str) else None
+        try:
+            return original(connection, *args, **kwargs)
+        finally:
+            vars(connection).pop(_BODY, None)
+
+    @wrap(urllib3.response.HTTPResponse, "read_chunked")
+    def read_chunked(original: Callable[..., Any], response: Any, *args: Any, **kwargs: Any) -> Any:
+        chunks, state = original(response, *args, **kwargs), getattr(response._fp, "__dict__", {})
+        is_decoded = bool(args[1] if len(args) > 1 else kwargs.get("decode_content"))
+        return _watched(chunks, state, is_decoded) if _EXCHANGE in state else chunks
+
+
+def _watched(chunks: Generator[bytes, None, None], state: dict[str, Any], is_decoded: bool) -> Iterator[bytes]:
+    """`state` holds the attributes of http.client's response. The exchange is taken off it during each read."""
+    with closing(chunks):
+        while (exchange := state.pop(_EXCHANGE, None)) is not None:
+            with ending_on_error(exchange):
+                chunk = next(chunks, None)
+            if chunk is None:
+                exchange.finish(at_end=True)
+                return
+            exchange.received(chunk, is_decoded=is_decoded)
+            state[_EXCHANGE] = exchange
+            yield chunk
+        yield from chunks  # The response was closed in the meantime.
+
+
 def _url(connection: Any, path: str) -> str:
     if "://" in path.partition("?")[0]:  # asked of a proxy
         return path
@@ -106,4 +140,4 @@ def _glimpse(response: Any, exchange: Exchange) -> None:
         exchange.glimpsed(buffered)
 
 
-PATCHES: dict[str, Patch] = {"http.client": _patch}
+PATCHES: dict[str, Patch] = {"http.client": _patch, "urllib3": _patch_urllib3}

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from runwatch._intercept import taps
+from runwatch._intercept.bodies import Form
 from runwatch._intercept.exchange import Exchange, begin, is_watching
 from runwatch._patching import Patch, wrap
 
@@ -31,7 +32,13 @@ def _patch(httpx: Any) -> None:
 def _begin(request: Any) -> Exchange | None:
     if not is_watching():
         return None
-    return begin(request.method, str(request.url), request.headers, getattr(request, "_content", None))
+    return begin(request.method, str(request.url), request.headers, _body(request))
+
+
+def _body(request: Any) -> object:
+    if isinstance(fields := getattr(request.stream, "fields", None), list):  # a multipart form, which is streamed
+        return Form({field.name: field.value for field in fields if isinstance(getattr(field, "value", None), str)})
+    return getattr(request, "_content", None)
 
 
 def _watch(response: Any, exchange: Exchange | None) -> Any:

@@ -1,104 +1,130 @@
-"""Which HTTP requests are model calls, and what their replies say."""
+"""What the reply of a model's API says: its content, its model, what it will cost, and whether it failed."""
 
-import re
-from collections.abc import Callable
+from collections.abc import Mapping
+from http import HTTPStatus
 from typing import NamedTuple
-from urllib.parse import SplitResult
 
-from runwatch._events import Usage
-from runwatch._intercept import streams
+from runwatch._events import Error
+from runwatch._intercept.assembly import Object, objects
+from runwatch._intercept.billing import find_service_tier, find_tool_uses, find_usage
+from runwatch._intercept.endpoints import bedrock_model
+from runwatch._intercept.providers import provider_in_reply
 from runwatch._messages import Json, as_reply, first
-from runwatch._usage import read_usage, tokens
+from runwatch._values import capture_name, capture_text
 
-
-class ModelApi(NamedTuple):
-    path: re.Pattern[str]
-    maker: str
-    needs: tuple[str, ...]  # one of these is in the body of every request
-    new_stream: Callable[[], streams.Stream]
-
-
-def _api(path: str, maker: str, needs: str, new_stream: Callable[[], streams.Stream]) -> ModelApi:
-    return ModelApi(re.compile(f"(?:{path})/?$"), maker, tuple(needs.split()), new_stream)
-
-
-_APIS = (
-    _api("/completions", "openai", "messages prompt", streams.ChatCompletions),
-    _api("/responses", "openai", "input prompt", streams.Responses),
-    _api("/embeddings", "openai", "input", streams.Stream),
-    _api("/messages|:(?:streamR|r)awPredict", "anthropic", "max_tokens", streams.AnthropicMessages),
-    _api(":(?:streamG|g)enerateContent", "google", "contents", streams.Gemini),
-    _api(":embedContent|:batchEmbedContents", "google", "content requests", streams.Stream),
+_FINISH_FIELDS = ("finish_reason", "finishReason", "stopReason", "stop_reason", "done_reason", "completionReason")
+_TEXT_FIELDS = ("text", "response", "generation", "outputText", "completion", "answer")
+# Reasons for stopping that mean that the model or its server failed. A refusal or a full reply is not a failure.
+_FAILURES = (
+    *("error", "timeout", "insufficient_system_resource", "aborted", "abort"),
+    *("malformed_function_call", "malformed_model_output", "malformed_tool_use"),
 )
-_MODEL_IN_PATH = re.compile(r"/(?:models|deployments)/([^/:]+)")
-# Those who serve a maker's API at prices of their own.
-_PROVIDERS = {
-    "azure.com": "azure",
-    "googleapis.com": "google",
-    "amazonaws.com": "aws",
-    "anthropic.com": "anthropic",
-    "openrouter.ai": "openrouter",
-    "groq.com": "groq",
-    "together.xyz": "together",
-    "fireworks.ai": "fireworks",
-    "cerebras.ai": "cerebras",
-    "deepseek.com": "deepseek",
-    "mistral.ai": "mistral",
-    "perplexity.ai": "perplexity",
-    "x.ai": "x-ai",
-}
-_OLLAMA_PORT = ":11434"
-
-
-class ModelRequest(NamedTuple):
-    api: ModelApi
-    provider: str
-    model: str
 
 
 class ModelReply(NamedTuple):
     output: Json
     model: str
+    routed_model: str  # the model that a header or a router names, which wins over any other
+    provider: str
     response_id: str
     service_tier: str
-    usage: Usage | None
-    error: Json
+    usage: Object | None
+    tool_uses: dict[str, int]
+    error: Error | None
+    is_pending: bool  # Its status says that the work goes on.
+    is_finished: bool  # Its status says that the work has stopped. A reply with no status is neither.
 
 
-def recognize(method: str, url: SplitResult, body: Json) -> ModelRequest | None:
-    api = next((api for api in _APIS if api.path.search(url.path)), None) if method == "POST" else None
-    if api is None or first(body, *api.needs) is None:
-        return None
-    in_path = _MODEL_IN_PATH.search(url.path)
-    model = first(body, "model") or (in_path[1] if in_path else None)
-    if not isinstance(model, str):
-        return None
-    domain = ".".join((url.hostname or "").split(".")[-2:])
-    return ModelRequest(
-        api, "ollama" if url.netloc.endswith(_OLLAMA_PORT) else _PROVIDERS.get(domain, api.maker), model
-    )
-
-
-def read_reply(body: Json) -> ModelReply:
+def read_reply(body: Json, headers: Mapping[str, str] | None = None) -> ModelReply:
     """`body` is a whole reply, or a stream put together into one."""
-    usage = first(body, "usage", "usageMetadata")
-    vectors = first(body, "data", "embeddings", "embedding")
-    counts = read_usage(usage)
-    if vectors is not None:
-        output: Json = f"[{len(vectors) if isinstance(vectors, list) else 1} embeddings]"
-        if counts is None and (total := tokens(first(usage, "total_tokens"))) is not None:
-            counts = Usage(input_tokens=total)
-    else:
-        output = as_reply(body) if first(body, "choices", "candidates", "output", "content") is not None else body
+    headers = headers or {}
+    is_pending = first(body, "status") in ("queued", "in_progress")
+    usage = None if is_pending else find_usage(body, headers)  # Counts so far are not the bill.
+    routed = headers.get("x-ms-served-model") or first(first(first(body, "trace"), "promptRouter"), "invokedModelId")
     return ModelReply(
-        output=output or None,
-        model=_text(first(body, "model", "modelVersion")),
-        response_id=_text(first(body, "id", "responseId")),
-        service_tier=_text(first(body, "service_tier") or first(usage, "service_tier")),
-        usage=counts,
-        error=first(body, "error"),
+        output=_output(body) or None,
+        model=_text(first(body, "model", "modelVersion", "agent")),
+        routed_model=bedrock_model(_text(routed)),
+        provider=provider_in_reply(body, headers),
+        response_id=_text(first(body, "id", "responseId", "generation_id")),
+        service_tier=_text(find_service_tier(body, headers)),
+        usage=usage,
+        tool_uses=find_tool_uses(body, usage),
+        error=_failure(body),
+        is_pending=is_pending,
+        is_finished=isinstance(first(body, "status"), str) and not is_pending,
     )
+
+
+def read_error(body: Json, status: int | None = None, headers: Mapping[str, str] | None = None) -> Error:
+    """The error in a reply. `status` is None if the reply began well, in which case the error may give one."""
+    if isinstance(body, list) and body:  # Google wraps the error of a stream in an array.
+        body = body[0]
+    error = first(body, "error") or body
+    message = error if isinstance(first(body, "error"), str) else first(error, "message", "Message")
+    code = first(error, "code")
+    if status is None and type(code) is int and 400 <= code < 600:
+        status = code
+    names = (first(headers, "x-amzn-errortype"), first(error, "type"), first(error, "status"), code)
+    name = next((name for name in names if name and isinstance(name, str) and name != "error"), "")
+    if name and name == first(headers, "x-amzn-errortype"):
+        name = name.partition(":")[0].rpartition("#")[2]  # AWS may add a namespace before it and a URL after it.
+    if not isinstance(message, str):
+        message = f"{status} {_phrase(status)}".strip() if status else "The reply reports an error."
+    return Error(
+        type=capture_name(name or ("HTTPError" if status else "ModelError")),
+        message=capture_text(message, 2000),
+        http_status=status,
+    )
+
+
+def _failure(body: Json) -> Error | None:
+    """A failure that a reply reports in spite of its status of 200."""
+    choices = objects(first(body, "choices", "candidates"))
+    for holder in (body, first(body, "x_groq"), *choices):
+        if first(holder, "error"):
+            return read_error(holder)
+    if first(body, "status") == "failed":
+        return read_error({"error": next(iter(objects(first(body, "errors"))), "The reply's status is `failed`.")})
+    for holder in (body, *choices):
+        if (reason := _text(first(holder, *_FINISH_FIELDS))).lower() in _FAILURES:
+            return Error(type="ModelError", message=f"The model stopped with the reason `{reason}`.")
+    return None
+
+
+def _output(body: Json) -> Json:
+    data = first(body, "data", "embeddings", "embedding")
+    items = objects(data) or [body]
+    if first(body, "embeddings", "embedding") is not None or first(items[0], "embedding") is not None:
+        vectors = next(iter(data.values()), None) if isinstance(data, dict) else data  # Cohere lists them by type.
+        is_batch = isinstance(vectors, list) and vectors and isinstance(vectors[0], list | dict | str)
+        return _counted(len(vectors) if is_batch and vectors else 1, "embedding")
+    if first(items[0], "b64_json") is not None:
+        return _counted(len(items), "image")
+    if first(body, "choices", "candidates") is not None or isinstance(first(body, "output"), list):
+        return as_reply(body)
+    reason = first(body, *_FINISH_FIELDS) or first(first(body, "promptFeedback"), "blockReason")
+    if (steps := objects(first(body, "steps"))) or first(body, "object") == "interaction":
+        # An interaction that is fetched again lists its input first.
+        asked = [at for at, step in enumerate(steps) if step.get("type") in ("user_input", "function_result")]
+        return as_reply({"output": steps[max(asked, default=-1) + 1 :], "status": first(body, "status")})
+    if isinstance(message := first(first(body, "output"), "message") or first(body, "message"), dict):
+        return as_reply({"choices": [{"message": {"role": "assistant"} | message, "finish_reason": reason}]})
+    if first(body, "content") is not None:
+        return as_reply(body)
+    if isinstance(text := first(body, *_TEXT_FIELDS), str) or reason:
+        message = {"content": text or "", "thinking": first(body, "thinking"), "tool_calls": first(body, "tool_calls")}
+        return as_reply({"choices": [{"message": message, "finish_reason": reason}]})
+    return body
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"[{count} {noun}{'' if count == 1 else 's'}]"
 
 
 def _text(value: Json) -> str:
     return value[:256] if isinstance(value, str) else ""
+
+
+def _phrase(status: int) -> str:
+    return next((known.phrase for known in HTTPStatus if known == status), "")

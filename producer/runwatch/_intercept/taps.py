@@ -50,7 +50,7 @@ def tap_iterator(response_type: type, name: str, as_bytes: Callable[[Any], bytes
     @wrap(response_type, name)
     def iterate(original: Callable[..., Any], response: object, *args: Any, **kwargs: Any) -> Any:
         chunks, tap = original(response, *args, **kwargs), _taps.get(response)
-        return chunks if tap is None or tap.exchange._ended else watched(iter(chunks), tap)
+        return chunks if tap is None or tap.exchange.is_finished else watched(iter(chunks), tap)
 
 
 def tap_async_iterator(response_type: type, name: str) -> None:
@@ -72,7 +72,7 @@ def tap_async_iterator(response_type: type, name: str) -> None:
     @wrap(response_type, name)
     def iterate(original: Callable[..., Any], response: object, *args: Any, **kwargs: Any) -> Any:
         chunks, tap = original(response, *args, **kwargs), _taps.get(response)
-        return chunks if tap is None or tap.exchange._ended else watched(chunks, tap)
+        return chunks if tap is None or tap.exchange.is_finished else watched(chunks, tap)
 
 
 def tap_close(response_type: type, name: str) -> None:

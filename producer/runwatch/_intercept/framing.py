@@ -1,0 +1,138 @@
+"""The ways in which a streamed body is divided into events. Each reader takes the body in chunks of any size."""
+
+import binascii
+import re
+from collections.abc import Iterator
+from typing import Protocol
+
+from runwatch._messages import Json, first, parsed
+
+_MAX_EVENT_BYTES = 64 * 2**20
+_LINE_END = re.compile(rb"\r\n|\r|\n")
+_JSON_MARK = re.compile(rb'["{}\\]')
+_JSON_LINES_TYPES = ("ndjson", "jsonl", "stream+json")
+
+_AWS_PRELUDE_BYTES, _AWS_CHECKSUM_BYTES = 12, 4
+# The size of a header's value, by the number of its type. Strings and byte arrays give their own size.
+_AWS_VALUE_BYTES = {0: 0, 1: 0, 2: 1, 3: 2, 4: 4, 5: 8, 8: 8, 9: 16}
+
+
+class Framing(Protocol):
+    def events(self, chunk: bytes) -> Iterator[Json]:
+        """The events that this chunk completes, parsed if they are JSON."""
+
+
+def framing_of(content_type: str, path: str) -> Framing | None:
+    """Returns None for a body that is not a stream."""
+    if "event-stream" in content_type:
+        return ServerSentEvents()
+    if "vnd.amazon.eventstream" in content_type:
+        return AwsEventStream()
+    if any(kind in content_type for kind in _JSON_LINES_TYPES) or path.endswith(":streamGenerateContent"):
+        return JsonObjects()
+    return None
+
+
+class ServerSentEvents:
+    def __init__(self) -> None:
+        self._line = bytearray()
+        self._data: list[bytes] = []
+        self._ended_in_cr = False
+
+    def events(self, chunk: bytes) -> Iterator[Json]:
+        if not chunk:
+            return
+        if self._ended_in_cr:
+            chunk = chunk.removeprefix(b"\n")
+        self._ended_in_cr = chunk.endswith(b"\r")
+        *endings, rest = _LINE_END.split(chunk)
+        for ending in endings:
+            line, self._line = bytes(self._line + ending), bytearray()
+            if line.startswith(b"data:"):
+                self._data.append(line[5:])
+            elif not line and self._data:
+                data, self._data = b"\n".join(self._data), []
+                yield _decoded(data)
+        if len(self._line) < _MAX_EVENT_BYTES:
+            self._line += rest
+
+
+class JsonObjects:
+    """Objects that follow one another, on lines of their own or as the items of one array."""
+
+    def __init__(self) -> None:
+        self._buffer = bytearray()
+        self._position = self._depth = 0
+        self._in_string = False
+
+    def events(self, chunk: bytes) -> Iterator[Json]:
+        if len(self._buffer) >= _MAX_EVENT_BYTES:
+            return
+        self._buffer += chunk
+        while found := _JSON_MARK.search(self._buffer, self._position):
+            mark, self._position = found[0], found.end()
+            if mark == b"\\":
+                self._position += 1  # The escaped character may be in the next chunk.
+            elif mark == b'"':
+                self._in_string = not self._in_string
+            elif not self._in_string and mark == b"{":
+                self._depth += 1
+            elif not self._in_string and self._depth:
+                self._depth -= 1
+                if not self._depth:
+                    data = bytes(self._buffer[self._buffer.index(b"{") : self._position])
+                    del self._buffer[: self._position]
+                    self._position = 0
+                    yield _decoded(data)
+        self._position = max(self._position, len(self._buffer))
+
+
+class AwsEventStream:
+    """AWS's binary messages. Each has its length, its headers' length, a checksum, headers, a payload and a checksum.
+
+    An event comes out as botocore gives it, under the name of its type. The client verifies the checksums.
+    """
+
+    def __init__(self) -> None:
+        self._buffer = bytearray()
+        self._is_corrupt = False
+
+    def events(self, chunk: bytes) -> Iterator[Json]:
+        if not self._is_corrupt:
+            self._buffer += chunk
+        while len(self._buffer) >= _AWS_PRELUDE_BYTES:
+            size, payload_at = int.from_bytes(self._buffer[:4]), _AWS_PRELUDE_BYTES + int.from_bytes(self._buffer[4:8])
+            if not payload_at + _AWS_CHECKSUM_BYTES <= size <= _MAX_EVENT_BYTES:
+                self._buffer, self._is_corrupt = bytearray(), True
+            if self._is_corrupt or len(self._buffer) < size:
+                return
+            message = bytes(self._buffer[: size - _AWS_CHECKSUM_BYTES])
+            del self._buffer[:size]
+            yield _aws_event(_aws_headers(message[_AWS_PRELUDE_BYTES:payload_at]), _decoded(message[payload_at:]))
+
+
+def _aws_headers(data: bytes) -> dict[str, str]:
+    headers, at = {}, 0
+    while at < len(data) and (type_at := at + 1 + data[at]) < len(data):
+        value_at, size = type_at + 1, _AWS_VALUE_BYTES.get(data[type_at])
+        if size is None:
+            value_at, size = type_at + 3, int.from_bytes(data[type_at + 1 : type_at + 3])
+        headers[data[at + 1 : type_at].decode("latin-1")] = data[value_at : value_at + size].decode(errors="replace")
+        at = value_at + size
+    return headers
+
+
+def _aws_event(headers: dict[str, str], payload: Json) -> Json:
+    if name := first(headers, ":exception-type", ":error-code"):
+        message = first(payload, "message", "Message") or headers.get(":error-message")
+        return {"error": {"type": name[0].upper() + name[1:], "message": message}}
+    if isinstance(wrapped := first(payload, "bytes"), str):  # InvokeModel passes on the model's own events.
+        try:
+            return _decoded(binascii.a2b_base64(wrapped))
+        except ValueError:
+            return None
+    return {headers.get(":event-type", ""): payload}
+
+
+def _decoded(data: bytes) -> Json:
+    return parsed(data.decode(errors="replace").strip())
