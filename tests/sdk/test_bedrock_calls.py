@@ -124,10 +124,12 @@ def test_a_refusal_has_the_type_that_its_header_gives(captured, server, bedrock)
 
 def test_an_exception_inside_a_stream_fails_the_call_and_keeps_what_came(captured, server, bedrock):
     server.will_answer(aws_events(*replies.CONVERSE_EVENTS[:4], {"modelStreamErrorException": {"message": "Broke."}}))
-    with runwatch.run("desk"), pytest.raises(EventStreamError):
-        list(bedrock.converse_stream(modelId=CLAUDE_ON_BEDROCK, **QUESTION)["stream"])
+    with runwatch.run("desk"):
+        with pytest.raises(EventStreamError):
+            list(bedrock.converse_stream(modelId=CLAUDE_ON_BEDROCK, **QUESTION)["stream"])
+        assert only_call(captured)["status"] == "failed"
 
-    call = only_call(captured)
+    call, _ = captured.spans
     assert (call["status"], call["error"]) == ("failed", {"type": "ModelStreamErrorException", "message": "Broke."})
     assert (parts_of(call), "provider_usage" in call["llm"]) == (replies.ALL_PARTS[:2], False)
 

@@ -1,5 +1,7 @@
 """A reply that reports usage is a model call, and so is a request to an endpoint that bills. Nothing else is."""
 
+import contextvars
+
 import httpx
 import pytest
 import requests
@@ -39,6 +41,15 @@ def test_a_reply_with_usage_is_a_model_call_at_any_url(captured, server, reply):
     [begun] = (event for event in captured.events if event["type"] == "start" and event["span_id"] == call["span_id"])
     assert (begun["kind"], call["name"], call["status"]) == ("http", "gpt-4o-mini", "ok")
     assert (call["input"], parts_of(call), call["llm"]["provider_usage"]) == (PROMPT, [replies.TEXT_PART], CHAT_USAGE)
+
+
+def test_a_call_that_is_found_by_its_reply_counts_even_after_its_run_has_ended(captured, server):
+    server.will_answer(whole(completion()))
+    with runwatch.run("desk") as run:
+        left_behind = contextvars.copy_context()
+    left_behind.run(httpx.post, f"{server.url}/our-gateway/ask", json=QUESTION)
+    call = only_call(captured)
+    assert (call["llm"]["provider_usage"], call["run_id"] == run.id) == (CHAT_USAGE, False)
 
 
 def test_a_call_that_is_found_by_its_reply_keeps_its_path_private_when_content_is(captured, server):

@@ -20,6 +20,7 @@ from runwatch._intercept.providers import provider_at
 from runwatch._intercept.streams import AnyApi
 from runwatch._messages import Json, first, split_request
 from runwatch._outcomes import outcome_of
+from runwatch._places import Place
 from runwatch._spans import Span
 from runwatch._values import capture, capture_text
 
@@ -54,11 +55,10 @@ def begin(method: str, url: str, headers: Headers, body: object) -> "Exchange | 
 
 
 def settle_replies(run_id: str | None = None) -> None:
-    """End the spans of replies that may never be read, with what has come. Reading on corrects them."""
+    """End the spans of replies that may never be read."""
     for key in list(_unread) if run_id is None else [run_id]:
         for exchange in list(_unread.pop(key, {}).values()):
-            exchange.finish()
-            exchange.is_finished = exchange._ended = False
+            exchange.settle()
 
 
 class Exchange(Span):
@@ -67,6 +67,7 @@ class Exchange(Span):
     _status = _last_us = 0
     _body: bodies.ReplyBody | None = None
     _glimpse = b""
+    _settled_size: int | None = None
     _first_token_ms: float | None = None
     _call: Call | None = None
     _reply: ModelReply | None = None
@@ -94,6 +95,10 @@ class Exchange(Span):
             self._call = Call(request, provider_at(self._url), capture(params))
             attributes["http.request.headers"] = headers
             super().__init__(request.model or request.name, prompt or None, attributes)
+
+    def _find_parent(self, given: Place | None) -> Place | None:
+        """A request that names a model may turn out to be a model call, so it is recorded wherever one would be."""
+        return _context.parent() if self._named_model else super()._find_parent(given)
 
     @guarded
     def responded(self, status: int, headers: Headers, *, still_encoded: bool = False) -> None:
@@ -134,10 +139,19 @@ class Exchange(Span):
             self._wait_in_background(read_reply(stream.body(), self._headers))
         elif self._fetched is not None and stream.is_complete:
             self._fetched.take(read_reply(stream.body(), self._headers))
+        if self._call is not None and stream.has_failed and self._settled_size is None:
+            self.settle()  # botocore raises the error, and neither reads on nor closes the reply.
 
     def glimpsed(self, buffered: bytes) -> None:
         """What has arrived of a body that the caller may never read."""
         self._glimpse = buffered or self._glimpse
+
+    def settle(self) -> None:
+        """End the span with what has come. Reading on corrects it."""
+        if not self.is_finished:
+            self.finish()
+            self.is_finished = self._ended = False
+            self._settled_size = self._body.size if self._body else 0
 
     @guarded
     def finish(self, exception: BaseException | None = None, *, at_end: bool = False) -> None:
@@ -153,6 +167,10 @@ class Exchange(Span):
             exception = None  # the caller stopped reading
         if exception is not None:
             self._last_us = now_us()
+        elif self._body is not None and self._body.size == self._settled_size:
+            stream = self._body.stream
+            if not at_end or (stream is not None and stream.is_complete):
+                return  # There is nothing to correct.
         try:
             if self._body is not None:
                 self._read_reply(self._body, at_end)

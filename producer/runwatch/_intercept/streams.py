@@ -20,6 +20,10 @@ class AnyApi(Stream):
     def is_known(self) -> bool:
         return not isinstance(self._api, Unknown)
 
+    @property
+    def has_failed(self) -> bool:
+        return bool(self._api._body.get("error"))
+
     def add(self, event: Json) -> None:
         if not self.is_known and isinstance(event, dict) and (api := _api_of(event)) is not None:
             self._api = api()
