@@ -30,7 +30,7 @@ class Error(_Record, kw_only=True):
     """Why a span did not end well. `cause_id` is the child that raised it, or the span itself if it began there."""
 
     type: str = ""
-    classes: Annotated[list[str], Meta(description="The exception's class and its bases, each with its module")] = []
+    classes: Annotated[list[str], Meta(description="Its class and bases, then those of its causes, with modules")] = []
     message: str = ""
     traceback: str = ""
     http_status: Annotated[int, Meta(ge=100, le=999)] | None = None

@@ -9,6 +9,7 @@ from runwatch import _client, _context, _tracestate
 from runwatch._guard import guarded
 from runwatch._patching import Patch, wrap
 from runwatch._places import Place
+from runwatch._wire import as_text
 
 
 def will_arrive(span: Any) -> bool:
@@ -52,6 +53,8 @@ def _add_to_run(span: Any, parent_context: Any) -> None:
     state = ids.trace_state.delete(_tracestate.KEY) if _tracestate.KEY in ids.trace_state else ids.trace_state
     state = state.add(_tracestate.KEY, value)
     span._context = trace.SpanContext(ids.trace_id, ids.span_id, ids.is_remote, ids.trace_flags, state)
+    if target._root_context is not None:
+        span.set_attribute(_tracestate.CONTEXT_ATTRIBUTE, as_text(target._root_context))
 
 
 @guarded

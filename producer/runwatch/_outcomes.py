@@ -6,15 +6,15 @@ from runwatch._events import Outcome
 
 # Exceptions that are no failure, by the name of their class or of a base. The server reads OTLP by the same table.
 NOT_FAILURES: dict[str, Outcome] = {
-    # A generator or an iterator is finished.
-    **dict.fromkeys(("GeneratorExit", "StopIteration", "StopAsyncIteration"), "ok"),
+    # The reader of a generator has had enough.
+    "GeneratorExit": "ok",
     # LangGraph pauses or hands over.
     **dict.fromkeys(("GraphBubbleUp", "GraphInterrupt", "NodeInterrupt", "ParentCommand", "GraphDrained"), "ok"),
     # Pydantic AI waits for a person or another system, or a hook supplies the result.
     **dict.fromkeys(("CallDeferred", "ApprovalRequired"), "ok"),
     **dict.fromkeys(("SkipModelRequest", "SkipToolValidation", "SkipToolExecution"), "ok"),
     # Someone stopped it.
-    **dict.fromkeys(("CancelledError", "KeyboardInterrupt", "AbortError", "RunCancelled"), "cancelled"),
+    **dict.fromkeys(("CancelledError", "KeyboardInterrupt", "RunCancelled"), "cancelled"),
     # The client of a web server hung up.
     **dict.fromkeys(("ClientDisconnect", "ClientDisconnected", "WebSocketDisconnect"), "cancelled"),
 }

@@ -14,7 +14,8 @@ E = TypeVar("E", bound=SpanEvent)
 
 # Attributes that say what a span is, and nothing of what went through it.
 _DESCRIPTIVE = re.compile(
-    r"(^runwatch\.label\.|^(service|deployment)\.|^langfuse\.(environment|release|version)$|usage|(^|[._])(model"
+    r"(^runwatch\.(label\.|context$)|^(service|deployment)\.|^langfuse\.(environment|release|version)$|usage"
+    r"|(^|[._])(model"
     r"|model[._]name|provider|provider\.name|system|kind|type|operation\.name|operationId|service_tier|method|tags"
     r"|(tool|toolCall|agent|entity)\.name|server\.address|cost_details|stream|is_streaming|finish_reasons?|finishReason"
     r"|(response|conversation|session|user|call)\.id)$)"

@@ -4,11 +4,9 @@ A run is its own, unless it is inside another `runwatch.run` or is given a `trac
 `runwatch exec` around it is only a link.
 """
 
-import sys
 from collections.abc import Callable
-from types import FrameType
 
-from runwatch import _client, _context, _links, _timeouts
+from runwatch import _client, _context, _links, _responses, _timeouts
 from runwatch._events import End, Error, Outcome, RunContext
 from runwatch._ids import new_run_id
 from runwatch._places import Place, Work, current_owner
@@ -16,12 +14,6 @@ from runwatch._spans import Span, record_snapshot
 from runwatch._values import capture, capture_text
 
 _REMEMBERED_STATES = 8
-_GENERATOR_FLAGS = 0x20 | 0x200  # `inspect.CO_GENERATOR` and `CO_ASYNC_GENERATOR`; that module is slow to import
-# These stop reading a generator only when the client has hung up.
-_WEB_SERVERS = frozenset({
-    "starlette", "sse_starlette", "fastapi", "werkzeug", "flask", "django", "asgiref", "quart", "litestar", "aiohttp",
-    "gunicorn", "waitress", "wsgiref", "grpc",
-})  # fmt: skip
 
 before_run_ends: list[Callable[[str], None]] = []
 
@@ -86,13 +78,13 @@ class Run(Span):
             self._snapshot(self, _read_state(self._state))
 
     def _note_generator(self) -> None:
-        frame: FrameType | None = sys._getframe(1)
-        while frame is not None and not frame.f_code.co_flags & _GENERATOR_FLAGS:
-            frame = frame.f_back if _package_of(frame) == "runwatch" else None
-        if frame is not None:
-            self._is_response = frame.f_back is not None and _package_of(frame.f_back) in _WEB_SERVERS
-            if _context.generator_runs.setdefault(id(frame), self) is self:
-                self._generator = id(frame)
+        if (frame := _responses.calling_generator()) is None:
+            return
+        self._is_response = _responses.is_read_by_server(frame)
+        if (streamed := _responses.streamed_runs.get()) is not None:
+            streamed.append(self)
+        if _context.generator_runs.setdefault(id(frame), self) is self:
+            self._generator = id(frame)
 
     def _judge(self, exception: BaseException) -> Outcome:
         if _timeouts.has_timed_out(exception):
@@ -104,7 +96,7 @@ class Run(Span):
         if (error := self._error) is not None and _timeouts.has_timed_out(exception):
             self._error = timeout_error(error)
         elif error is not None and isinstance(exception, GeneratorExit):
-            error.message = "The client hung up."
+            error.message = _responses.HUNG_UP
 
     def _before_end(self, status: Outcome, exception: BaseException | None) -> None:
         for settle in before_run_ends if self._enclosing_run is None else ():
@@ -169,10 +161,6 @@ def _named_by(traceparent: str | None) -> Place | None:
         if membership is not None and run_id == f"{span.get_span_context().trace_id:032x}":
             run_id, span_id = membership.run_id, membership.parent_in_run(span_id)
     return Place(run_id, span_id, may_never_arrive=True)
-
-
-def _package_of(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
 def _read_state(state: Callable[[], object]) -> object:

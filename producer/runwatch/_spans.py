@@ -1,7 +1,7 @@
 """The handles that `step`, `tool` and `llm` give out, and the events that they record."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -217,9 +217,10 @@ def record_snapshot(place: Place, name: str, captured: object) -> None:
     _client.record(Snapshot(run_id=place._run_id, span_id=place._span_id, time_us=now_us(), name=name, state=captured))
 
 
-def cancel_open_spans(error_type: str, message: str) -> None:
-    """For a process that is about to end without unwinding."""
-    for span in reversed(list(_open_spans.values())):
+def cancel_open_spans(error_type: str, message: str, of_runs: Sequence[Place] | None = None) -> None:
+    """For code that is not going to unwind: by default, the whole process."""
+    spans = list(_open_spans.values())
+    for span in reversed([span for span in spans if of_runs is None or span._run in of_runs]):
         span._outcome, span._error = "cancelled", Error(type=error_type, message=message)
         span._finish()
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 KEY = "runwatch"
 LOG_ATTRIBUTE = "runwatch.run_id"  # a log record has no tracestate, so it names its run in this attribute
+CONTEXT_ATTRIBUTE = "runwatch.context"  # on the root of a run that links to another: its RunContext, as JSON
 
 _NO_SPAN = "0" * 16
 _RUN_ID = "(?!0{32})[0-9a-f]{32}"

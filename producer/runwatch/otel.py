@@ -17,11 +17,13 @@ from runwatch._guard import guarded
 from runwatch._outcomes import outcome_of
 from runwatch._places import Place, Work, current_owner
 from runwatch._runs import timeout_error
-from runwatch._tracestate import Membership
+from runwatch._tracestate import CONTEXT_ATTRIBUTE, Membership
 from runwatch._values import capture, capture_name, capture_text
+from runwatch._wire import as_text
 
 __all__ = ["LiveSpanProcessor"]
 
+_ENTRY_KINDS = (SpanKind.SERVER, SpanKind.CONSUMER)
 _FAILED = {StatusCode.OK: False, StatusCode.ERROR: True}
 
 
@@ -35,12 +37,15 @@ class LiveSpanProcessor(SpanProcessor):
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         if not _client.is_enabled() or span.context.span_id in _context.live_otel_spans:
             return
+        is_root = span.parent is None and span.kind not in _ENTRY_KINDS and not _context.membership_of(span.context)
+        link = _links.Link(_context.exec_place()) if is_root and _context.exec_place() else None
+        if link is not None:
+            span.set_attribute(CONTEXT_ATTRIBUTE, as_text(RunContext(parent_run_id=link.parent_run_id)))
         start = Start(**_described(span), time_us=(span.start_time or 0) // 1000)
-        place = _context.live_otel_spans[span.context.span_id] = _LiveSpan(span, start)
-        start.context = place.context
+        _context.live_otel_spans[span.context.span_id] = _LiveSpan(span, start, link)
         _client.record(start)
-        if place.link is not None:
-            place.link.begin(start)
+        if link is not None:
+            link.begin(start)
 
     @guarded
     def on_end(self, span: ReadableSpan) -> None:
@@ -60,30 +65,23 @@ class LiveSpanProcessor(SpanProcessor):
 class _LiveSpan(Place):
     """An open span of OpenTelemetry's, as the parent of the SDK's own."""
 
-    link: _links.Link | None = None
-
-    def __init__(self, span: Span, start: Start) -> None:
+    def __init__(self, span: Span, start: Start, link: _links.Link | None) -> None:
         super().__init__(start.run_id, start.span_id)
-        self.context = start.context or RunContext()
+        self._link = link
         self._exception_at_start = id(sys.exception())
         parent = _context.live_otel_spans.get(int(start.parent_id or "0", 16)) or _context.parent()
         if parent is not None and parent._run_id == start.run_id:
             self._inherit(parent)
             self._sdk_span = parent._sdk_span if isinstance(parent, _LiveSpan) else parent if parent._span_id else None
-            self.context = parent._root_context or self.context
-        elif not start.parent_id and not start.entry and _context.exec_place() is not None:
-            self.link = _links.Link(_context.exec_place())
-            self.context.parent_run_id = self.link.parent_run_id
         if self._trace is None and start.run_id != (trace_id := f"{span.context.trace_id:032x}"):
             self._trace = trace_id, start.span_id
         if self._work is None and not self._in_run:
-            self._work, self._owner = Work(start.run_id, start.name, self.context), current_owner()
+            self._work, self._owner = Work(start.run_id, start.name, start.context or RunContext()), current_owner()
         self._is_counted = self._work is not None and not self._in_run
         if self._work is not None and self._is_counted:
             self._work.open_spans += 1
 
     def finish(self, end: End) -> None:
-        end.context = self.context
         if self._work is not None and self._is_counted:
             self._work.open_spans -= 1
         # OpenTelemetry records no BaseException, so a span that a cancellation passes through would read as `ok`.
@@ -91,10 +89,10 @@ class _LiveSpan(Place):
         is_failed = end.otel is not None and end.otel.failed
         if exception is not None and not isinstance(exception, Exception) and not is_failed:
             self._interrupt(end, exception)
-        if self.link is not None:
+        if self._link is not None:
             if is_failed or end.status == "failed":
                 _links.note_failure(exception)
-            self.link.end(end)
+            self._link.end(end)
 
     def _interrupt(self, end: End, exception: BaseException) -> None:
         if (outcome := outcome_of(exception)) == "ok":
@@ -115,7 +113,7 @@ def _described(span: ReadableSpan) -> dict[str, Any]:
         "span_id": f"{span.context.span_id:016x}",
         "parent_id": parent_in_run or None,
         "remote_parent": bool(span.parent and span.parent.is_remote) and parent_in_run == parent_id,
-        "entry": span.kind in (SpanKind.SERVER, SpanKind.CONSUMER),
+        "entry": span.kind in _ENTRY_KINDS,
         "name": capture_name(span.name),
         "source": span.instrumentation_scope.name if span.instrumentation_scope else "",
         "attributes": _captured(span.attributes),

@@ -61,14 +61,12 @@ def restore(connection: Connection, file: IO[bytes], *, fsync: bool) -> int:
         manifest = _manifest_of(archive)
         if (version := manifest.schema_version) > schema.VERSION:
             raise WrongBackup(f"it has schema version {version}, and this runwatch only {schema.VERSION}. Upgrade")
-        if schema.applied_version(connection) > version:
-            raise WrongBackup(f"it has schema version {version}, older than the database's. Restore into a new one")
-        schema.migrate(connection, fsync=fsync, up_to=version)
+        # Migrations have only added columns, which an older backup's rows get empty, as they would have in place.
+        schema.migrate(connection, fsync=fsync)
         for table in reversed([*_OF_RUNS, *_WHOLE]):
             for name in archive.namelist():
                 if name.startswith(f"{table}/") and (rows := archive.read(name)):
                     connection.insert_raw(table, rows, "Native")
-    schema.migrate(connection, fsync=fsync)
     _reunite(connection)
     return manifest.runs
 

@@ -18,19 +18,19 @@ class SchemaMismatch(Unavailable):
     pass
 
 
-def migrate(connection: Connection, *, fsync: bool = False, up_to: int = VERSION) -> list[str]:
+def migrate(connection: Connection, *, fsync: bool = False) -> list[str]:
     """Bring the schema up to date. Returns the names of the migrations that ran."""
     connection.execute(
         "CREATE TABLE IF NOT EXISTS _migrations (version UInt32, name String)"
         " ENGINE = ReplacingMergeTree ORDER BY version"
     )
     applied = applied_version(connection)
-    for version, file in enumerate(_MIGRATIONS[applied:up_to], start=applied + 1):
+    for version, file in enumerate(_MIGRATIONS[applied:], start=applied + 1):
         for statement in statements(file.read_text(encoding="utf-8")):
             connection.execute(statement)
         connection.insert("_migrations", [{"version": version, "name": file.name}])
     _set_fsync(connection, fsync)
-    return [file.name for file in _MIGRATIONS[applied:up_to]]
+    return [file.name for file in _MIGRATIONS[applied:]]
 
 
 def require_current(connection: Connection) -> None:

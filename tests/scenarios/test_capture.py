@@ -147,8 +147,8 @@ with runwatch.run("twice") as run:
     embedded.run(process.run_id, status="ok", span_count=5, llm_calls=2, input_tokens=2000, cost_usd=2 * COST)
 
 
-@pytest.mark.parametrize(("framework", "in_flight"), [("langgraph", "ChatOpenAI"), ("pydantic_ai", "gpt-4o-mini")])
-def test_a_frameworks_run_is_exact_and_when_killed_is_lost_in_seconds(embedded, env, model, framework, in_flight):
+@pytest.mark.parametrize("framework", ["langgraph", "pydantic_ai"])
+def test_a_frameworks_run_is_exact_and_when_killed_is_lost_in_seconds(embedded, env, model, framework):
     name, command = f"weather_{framework}", [sys.executable, ROOT / f"examples/{framework}_agent.py"]
     result = subprocess.run(command, env=environment(**env), capture_output=True, text=True, timeout=120)
     assert (result.returncode, result.stdout) == (0, "Sunny today.\n"), result.stderr
@@ -168,7 +168,7 @@ def test_a_frameworks_run_is_exact_and_when_killed_is_lost_in_seconds(embedded, 
             )
         finally:
             process.kill()
-    embedded.run(call["run_id"], status="lost", failed_step=in_flight, llm_calls=1)
+    embedded.run(call["run_id"], status="lost", failed_step="gpt-4o-mini", llm_calls=1)
     assert "Oslo" in call["input"]
 
 

@@ -143,7 +143,11 @@ def test_without_content_only_structure_and_numbers_leave(captured, model):
 
     assert [word for word in ("Weather", "Sunny", "Oslo", "brief") if word in json.dumps(captured.events)] == []
     call, run = captured.spans
-    assert (call["llm"]["usage"]["input_tokens"], run["status"], run["error"]["type"]) == (1000, "failed", "ValueError")
+    assert (call["llm"]["provider_usage"]["prompt_tokens"], run["status"], run["error"]["type"]) == (
+        1000,
+        "failed",
+        "ValueError",
+    )
 
 
 def test_the_limit_on_a_value_can_be_set(captured):

@@ -12,9 +12,10 @@ from prometheus_client import CollectorRegistry
 
 from runwatch._events import Error, ModelCall, RunContext, Usage
 from runwatch_processors.core.assembler import Assembler
-from runwatch_processors.core.records import Record
+from runwatch_processors.core.records import Record, Repricing
 from runwatch_processors.core.silence import Patience
 from runwatch_processors.pipeline import Pipeline
+from runwatch_server.config import Config
 from runwatch_sinks.metrics import Metrics
 from runwatch_sinks.store import ClickHouseStore
 from tests.support.builders import T0_S, Trace, span_id
@@ -124,17 +125,17 @@ class Worker:
     """One partition's processor, started again after each crash, from the last acknowledged record."""
 
     def __init__(self, database, partition, rules=()):
-        self._rules = rules
+        self._rules, self.prices = rules, prices()
         self.topic = Topic()
         self._database, self._partition = database, partition
         self._log, self._acknowledged, self._plan = [], 0, {}
         self._restart(0)
 
-    def append(self, events=(), is_tick=False):
+    def append(self, events=(), is_tick=False, **more):
         position = len(self._log)
         time_s = T0_S + 86_400 + sum(record.is_tick for record in self._log)
         self._log.append(
-            Record(partition=self._partition, position=position, time_s=time_s, events=events, is_tick=is_tick)
+            Record(partition=self._partition, position=position, time_s=time_s, events=events, is_tick=is_tick, **more)
         )
 
     def consume(self, size=1000, crash_after=None, cache_spans=1000):
@@ -163,7 +164,9 @@ class Worker:
         store, meter, topic = (
             Crashing(part, self._plan) for part in (ClickHouseStore(self._database), Metrics(self.registry), self.topic)
         )
-        self._pipeline = Pipeline(store, meter, lambda: Assembler(PATIENCE, prices(), self._rules, cache_spans), topic)
+        self._pipeline = Pipeline(
+            store, meter, lambda: Assembler(PATIENCE, self.prices, self._rules, cache_spans), topic
+        )
 
 
 def viewed(database, run_id):
@@ -207,6 +210,9 @@ def test_the_views_are_the_same_after_any_delivery_with_crashes(database):
         views = viewed(database, rough_id)
         for view, calm_rows in viewed(database, calm_id).items():
             assert list(map(json.loads, views[view])) == list(map(json.loads, calm_rows)), view
+        if not views["runs"]:  # it is only a request
+            assert views["llm_calls"] == views["tool_calls"] == []
+            return
         [run] = map(json.loads, views["runs"])
         assert (run["span_count"], run["llm_calls"]) == (len(views["spans"]), len(views["llm_calls"]))
         assert run["input_tokens"] == sum(json.loads(call)["input_tokens"] or 0 for call in views["llm_calls"])
@@ -289,3 +295,26 @@ def test_without_a_replay_a_repair_concludes_the_spans_of_a_commit_that_was_cut_
     Pipeline(ClickHouseStore(database), Metrics(CollectorRegistry()), lambda: Assembler(PATIENCE, prices())).repair(0)
     views = viewed(database, trace.id)
     assert (json.loads(views["runs"][0])["status"], len(views["spans"]), len(views["llm_calls"])) == ("ok", 3, 1)
+
+
+@pytest.mark.parametrize("step", ["load", "write_amendments", "publish_runs", "write_runs", "write_costs"])
+def test_repricing_that_is_cut_short_is_finished_by_a_repeat_and_survives_a_replay(database, step, monkeypatch):
+    database.execute("SYSTEM STOP MERGES _spans")
+    worker, trace = Worker(database, 0), Trace()
+    worker.append([*finished_run(trace), trace.call("alone", (1000, 0), at=3)])
+    worker.consume()
+    worker.prices = Config.model_validate({"prices": {"gpt-4o-mini": {"input": 1000, "output": 0}}}).price_book()
+    worker._restart(1000)
+
+    worker.append(repricings=[Repricing([trace.id], since_us=0)])
+    with monkeypatch.context() as patch:  # so that the crash comes in the repricing, and not in the commit before it
+        patch.setattr(Pipeline, "_write_conclusions", lambda *args: None)
+        patch.setattr(Pipeline, "_place", lambda *args: {})
+        worker.consume(crash_after=step)
+    assert worker._acknowledged == 1
+
+    for _ in range(2):
+        worker.consume()
+        views = {view: list(map(json.loads, rows)) for view, rows in viewed(database, trace.id).items()}
+        assert [row["cost_usd"] for row in (*views["runs"], *views["llm_calls"])] == [2, 1, 1]
+        worker.rewind()

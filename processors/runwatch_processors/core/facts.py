@@ -64,7 +64,8 @@ def span_row(event: Start | End, *, position: int, prices: PriceBook) -> Span:
         if span.status != "ok":
             _add_error(span, event.error or Error())
     if span.kind == "llm" or (span.kind == "agent" and event.llm is not None):
-        add_model_call(span, event.llm or ModelCall(model=event.name), prices)
+        http_status = event.error.http_status if type(event) is End and event.error else None
+        add_model_call(span, event.llm or ModelCall(model=event.name), prices, http_status)
     if span.kind in CALL_KINDS and span.ended_us is not None:
         add_fingerprint(span)
     return span

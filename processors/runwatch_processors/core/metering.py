@@ -32,7 +32,7 @@ _encode_bill = msgspec.json.Encoder().encode
 _decode_bill = msgspec.json.Decoder(Bill).decode
 
 
-def add_model_call(span: Span, call: ModelCall, prices: PriceBook) -> None:
+def add_model_call(span: Span, call: ModelCall, prices: PriceBook, http_status: int | None = None) -> None:
     """Call this when the span has its status, error, input and output."""
     span.provider, span.model = call.provider, call.model
     span.params, span.first_token_ms = as_text(call.params), call.first_token_ms
@@ -45,6 +45,7 @@ def add_model_call(span: Span, call: ModelCall, prices: PriceBook) -> None:
     if span.ended_us is not None and (span.input_tokens is None or span.output_tokens is None):
         bill.estimate = _estimate(span, call)
         span.is_blank = usage is None and _is_blank(span, bill)
+    bill.refused = http_status is not None and 400 <= http_status < 499 and span.error_class == "other"
     span.billing = _encode_bill(bill).decode()
     _add_cost(span, bill, prices)
     if bill.estimate is not None and span.cost_status != "priced":
@@ -79,7 +80,8 @@ def _price(span: Span, bill: Bill, rates: Rates | None, prices: PriceBook) -> tu
     """The amount is the cost if the status is `priced`, and otherwise an estimate."""
     has_usage = span.has_usage or bool(bill.details)
     if not has_usage and bill.estimate is None:
-        is_refused = span.error_class in REFUSALS and bill.reported_usd is None and span.first_token_ms is None
+        has_begun = bill.reported_usd is not None or span.first_token_ms is not None
+        is_refused = (bill.refused or span.error_class in REFUSALS) and not has_begun
         return ("priced", Decimal(0)) if is_refused else ("no_usage", None)
     if rates is None:
         return "no_price" if has_usage else "no_usage", None

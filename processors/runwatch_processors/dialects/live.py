@@ -29,7 +29,4 @@ def translate_live(event: Start | End) -> list[Event]:
     if isinstance(end := events[0], End) and isinstance(event, End) and event.status != "ok":
         # The SDK saw what OpenTelemetry does not record: a cancellation, a timeout or the death of the process.
         end.status, end.error, end.hides_errors = event.status, event.error, False
-    if isinstance(first := events[0], Start | End) and first.context is not None:
-        first.context.parent_run_id, first.context.trace_id = context.parent_run_id, context.trace_id
-        first.context.agent = context.agent or first.context.agent
     return events

@@ -7,6 +7,7 @@ from runwatch._wire import as_text
 from runwatch_processors.dialects.genai import Dialect
 from runwatch_processors.dialects.span import OtelSpan
 
+_OUTCOMES: dict[str, Outcome] = {**NOT_FAILURES, "AbortError": "cancelled"}  # that one is JavaScript's
 # What a server span says when its answer had begun and the client has gone.
 _HANG_UPS = frozenset({"ConnectionError", "ConnectionResetError", "BrokenPipeError"})
 
@@ -23,7 +24,7 @@ def read_outcome(span: OtelSpan, dialect: Dialect) -> tuple[Outcome, Error | Non
         return "ok", None
     error_type = as_text(exception.get("exception.type") or span.attributes.get("error.type"))
     short_type = error_type.rpartition(".")[2]
-    if (outcome := NOT_FAILURES.get(short_type, "failed")) == "ok":
+    if (outcome := _OUTCOMES.get(short_type, "failed")) == "ok":
         return "ok", None
     span.events = [event for event in span.events if event is not thrown]
     status = tokens(span.get(("http.response.status_code", "http.status_code"))) or tokens(error_type) or 0
@@ -33,5 +34,6 @@ def read_outcome(span: OtelSpan, dialect: Dialect) -> tuple[Outcome, Error | Non
         type=error_type,
         message=as_text(exception.get("exception.message")) or span.status_message,
         traceback=as_text(exception.get("exception.stacktrace")),
-        http_status=status if 400 <= status < 600 else None,
+        # A server's own answer is the effect of its failure, and says nothing of the cause.
+        http_status=status if 400 <= status < 600 and not span.entry else None,
     )

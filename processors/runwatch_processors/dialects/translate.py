@@ -1,8 +1,12 @@
 """One span to its events."""
 
+from contextlib import suppress
 from typing import Any
 
-from runwatch._events import End, Event, Kind, Log, OtelEvent, Start
+import msgspec
+
+from runwatch._events import End, Event, Kind, Log, OtelEvent, RunContext, Start
+from runwatch._tracestate import CONTEXT_ATTRIBUTE
 from runwatch._wire import as_text
 from runwatch_processors.dialects import claude_code, content, logfire
 from runwatch_processors.dialects.adk import ADK
@@ -32,6 +36,8 @@ def translate_span(span: OtelSpan) -> list[Event]:
         dialect.dig(span, kind)
     dig_older_forms(span, kind)
     fields = _described(span, dialect, kind)
+    if CONTEXT_ATTRIBUTE in span.attributes:
+        _with_sdk_context(fields, span.attributes.pop(CONTEXT_ATTRIBUTE))
     if span.ended_us is None:
         return [Start(**fields, time_us=span.started_us, attributes=_attributes(span, kind))]
     output = span.take(dialect.reply if kind == "llm" else dialect.output)
@@ -118,6 +124,13 @@ def _described(span: OtelSpan, dialect: Dialect, kind: Kind) -> dict[str, Any]:
         fields["name"] = context.agent = name or span.name
         fields["llm"] = read_agents_usage(span, dialect)
     return fields
+
+
+def _with_sdk_context(fields: dict[str, Any], given: object) -> None:
+    """What the SDK has said of the span's run wins over what the span says itself."""
+    with suppress(msgspec.DecodeError, RecursionError):
+        told = msgspec.structs.asdict(msgspec.json.decode(as_text(given), type=RunContext))
+        fields["context"] = msgspec.structs.replace(fields["context"], **{k: v for k, v in told.items() if v})
 
 
 def _is_outer(span: OtelSpan, kind: Kind) -> bool:

@@ -10,8 +10,9 @@ from msgspec import Struct
 from runwatch._events import End, Event, Start
 from runwatch._masking import mask_text
 from runwatch._messages import Json, first
+from runwatch._wire import as_end
 from runwatch_processors import otlp
-from runwatch_processors.importing.steps import FIELDS, Skipped, Steps, as_end
+from runwatch_processors.importing.steps import FIELDS, Skipped, Steps
 from runwatch_processors.importing.timestamps import AmbiguousDate, Timestamps
 from runwatch_processors.intake import Intake, Malformed, mend_surrogates
 

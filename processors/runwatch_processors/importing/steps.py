@@ -10,12 +10,11 @@ from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct, field
-from msgspec.structs import asdict
 
 from runwatch._events import End, Error, Event, ModelCall, RunContext, Snapshot, SpanEvent, Start
 from runwatch._messages import Json, first
 from runwatch._values import capture, capture_name, capture_text
-from runwatch._wire import as_text
+from runwatch._wire import as_end, as_text
 from runwatch_processors.importing.timestamps import Timestamps
 
 FIELDS = ("timestamp", "agent_id", "step_name", "status")
@@ -97,10 +96,6 @@ class Steps:
             start.kind = "agent"
             start.context = RunContext(agent=self._agent or name, user_id=user_id, session_id=session_id)
         return start
-
-
-def as_end(start: Start, time_us: int) -> End:
-    return End(**{**asdict(start), "time_us": time_us}, started_us=start.time_us)
 
 
 def _begin_run(execution: _Execution, agent_id: str, written: str) -> None:

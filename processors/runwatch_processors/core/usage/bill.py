@@ -61,6 +61,7 @@ class Bill(Struct, omit_defaults=True, gc=False):
     parts: list[Part] = []  # if there are any, the span's columns are their sum
     reported_usd: Decimal | None = None
     estimate: Usage | None = None  # from the text, for the counts that are missing
+    refused: bool = False  # the provider answered with a status of 4xx, whatever class that error has
 
 
 def read_bill(call: ModelCall) -> tuple[Usage | None, Bill]:
