@@ -110,8 +110,8 @@ def _log_events(record: LogRecord) -> list[Event]:
         message="",
         attributes=_attributes(record.attributes),
     )
-    if _tracestate.is_run_id(log.attributes.get(_tracestate.LOG_ATTRIBUTE)):
-        log.run_id = log.attributes.pop(_tracestate.LOG_ATTRIBUTE)
+    if _tracestate.is_run_id(log.attributes.get(_tracestate.RUN_ATTRIBUTE)):
+        log.run_id = log.attributes.pop(_tracestate.RUN_ATTRIBUTE)
     return translate_log(log, record.event_name, _value(record.body))
 
 

@@ -1,5 +1,6 @@
 """The functions that agents call."""
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, overload
@@ -8,6 +9,7 @@ from runwatch import _client, _context
 from runwatch._events import RunContext
 from runwatch._guard import report
 from runwatch._masking import MASK, is_secret_field
+from runwatch._patching import package_of
 from runwatch._runs import Run
 from runwatch._scopes import F, Scope
 from runwatch._spans import LlmCall, Span, ToolCall, record_snapshot
@@ -46,6 +48,8 @@ def run(
     `plan` names the steps that you expect. `state` is called for a snapshot at the start, on failure, and after each
     top-level step that changed it. With a W3C `traceparent`, it continues the run or trace of another process.
     """
+
+    _context.own_packages.add(package_of(sys._getframe(1)))
 
     def context() -> RunContext:
         settings = _client.settings()

@@ -20,7 +20,8 @@ _TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})(
 
 current: ContextVar[Place | None] = ContextVar("runwatch_place", default=None)
 # In a library's daemon thread: the place that the thread got by being started in a run, or by being fed from one.
-housekeeping_place: ContextVar[Place | None] = ContextVar("runwatch_housekeeping_place", default=None)
+library_thread_place: ContextVar[Place | None] = ContextVar("runwatch_library_thread_place", default=None)
+own_packages: set[str] = set()  # those that call `runwatch.run`, which may be installed like any library
 live_otel_spans: dict[int, Place] = {}  # by span id: those that are open, and that a LiveSpanProcessor reports
 # The runs that generators have open, by the id of the generator's frame. A web server resumes a generator in a new
 # context for each item, so `current` forgets a run that the generator began.
@@ -32,7 +33,18 @@ def here() -> Place | None:
     place = current.get()
     if place is None:
         return _run_of_calling_generator() if generator_runs else None
-    return (place.sender or place._outer) if isinstance(place, Handover) else place
+    if isinstance(place, Handover):
+        return place.sender or place._outer
+    if len(generator_runs) > 1 and place._run is not None and place._run._generator is not None:
+        # Generators that are read in turn share one context, in which the one that began last stays current.
+        running = _run_of_calling_generator()
+        return running if running is not None and running._run_id != place._run_id else place
+    return place
+
+
+def may_have_place() -> bool:
+    """A quick check, for code that runs mostly outside any run."""
+    return current.get() is not None or bool(live_otel_spans or generator_runs)
 
 
 def innermost() -> Place | None:
@@ -86,9 +98,9 @@ def is_traced() -> bool:
     return parent() is not None
 
 
-def is_housekeeping() -> bool:
+def is_library_thread() -> bool:
     """What a library uploads or traces in a daemon thread of its own is not a part of the run."""
-    return (place := housekeeping_place.get()) is not None and place is here()
+    return (place := library_thread_place.get()) is not None and place is here()
 
 
 def is_on_behalf() -> bool:
@@ -138,7 +150,7 @@ def activate(place: Place | None) -> None:
     current.set(place)
     if "opentelemetry.trace" in sys.modules and current_otel_span() is None:
         with suppress(Exception):
-            _mirror_in_otel(None if is_housekeeping() else here())
+            _mirror_in_otel(None if is_library_thread() else here())
 
 
 def current_otel_span() -> Any:

@@ -15,19 +15,23 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from runwatch import _client, _context, _errors, _wire
-from runwatch._events import LINK_SOURCE, End, Start
+from runwatch._events import LINK_SOURCE, End, RunContext, Start
 from runwatch._guard import guarded
 from runwatch._places import Place
+from runwatch._tracestate import RUN_ATTRIBUTE
 
 E = TypeVar("E", Start, End)
 
 EXEC_FOLDER = "_RUNWATCH_EXEC_FOLDER"
-FAILED_FILE = "failed"  # it is there if the failure of a run may account for the program's exit status
+# The first is there if the exception that ended a run went on to end its process. The second, with the id of a process
+# before it, if a run of that process failed, was not made good by another try, and so may account for the exit status.
+CRASHED_FILE, FAILED_SUFFIX = "crashed", ".failed"
 OPEN_RUN_SUFFIX = ".open"
 
 _MAX_LINKS = 1000  # beneath one span: a server under `runwatch exec` makes runs without end
 
 _run_failures: deque[tuple[str, str]] = deque(maxlen=64)
+_failed_jobs: set[int] = set()  # hashes of the agent, user, session and input
 
 
 class Link:
@@ -71,6 +75,7 @@ class Link:
             _client.record(link_span(root, self._outer))
         if self._file is not None:
             self._file.unlink(missing_ok=True)
+            _note_outcome(root, self._file.parent)
 
 
 def link_span(root: E, outer: Place) -> E:
@@ -84,7 +89,7 @@ def link_span(root: E, outer: Place) -> E:
         kind="step",
         source=LINK_SOURCE,
         input=None,
-        attributes={"runwatch.run_id": root.run_id},
+        attributes={RUN_ATTRIBUTE: root.run_id},
         context=None,
         otel=None,
     )
@@ -94,12 +99,9 @@ def link_span(root: E, outer: Place) -> E:
 
 
 @guarded
-def note_failure(exception: BaseException | None) -> None:
-    if (folder := _exec_folder()) is not None:
-        if exception is not None:
-            _run_failures.append(_errors.identity(exception))
-        with suppress(OSError):
-            (folder / FAILED_FILE).touch()
+def note_exception(exception: BaseException | None) -> None:
+    if exception is not None and _exec_folder() is not None:
+        _run_failures.append(_errors.identity(exception))
 
 
 @guarded
@@ -108,8 +110,25 @@ def note_crash() -> None:
     crash = getattr(sys, "last_value", None)
     if crash is None or (folder := _exec_folder()) is None:
         return
-    if not any(_errors.identity(link) in _run_failures for link in _errors.chain(crash)):
-        (folder / FAILED_FILE).unlink(missing_ok=True)
+    with suppress(OSError):
+        if any(_errors.identity(link) in _run_failures for link in _errors.chain(crash)):
+            (folder / CRASHED_FILE).touch()
+        else:
+            (folder / f"{os.getpid()}{FAILED_SUFFIX}").unlink()
+
+
+def _note_outcome(root: End, folder: Path) -> None:
+    is_failed = root.status == "failed" or bool(root.otel and root.otel.failed)
+    if not (is_failed or _failed_jobs):
+        return
+    context, file = root.context or RunContext(), folder / f"{os.getpid()}{FAILED_SUFFIX}"
+    job = hash((root.name, context.user_id, context.session_id, _wire.as_text(root.input)))
+    if is_failed and len(_failed_jobs) < _MAX_LINKS:
+        _failed_jobs.add(job)
+    elif not is_failed and root.status == "ok":
+        _failed_jobs.discard(job)
+    with suppress(OSError):
+        file.touch() if _failed_jobs else file.unlink()
 
 
 def _tell_exec_of_runs(root: Start, linked: Place | None) -> None:

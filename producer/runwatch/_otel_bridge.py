@@ -26,7 +26,7 @@ def _address(url: str) -> str:
 
 def _place_for_otel() -> Place | None:
     """A trace that begins under `runwatch exec`, outside any run, stays a run of its own."""
-    if _context.is_housekeeping() or not _client.is_enabled():
+    if _context.is_library_thread() or not _client.is_enabled():
         return None
     place = _context.here() or _context.inherited()
     return None if place is _context.exec_place() else place
@@ -74,7 +74,7 @@ def _add_log_to_run(record: Any) -> None:
     if (place := _place_for_otel()) is None or not record.trace_id:
         return
     if (run_id := place._or_background()._run_id) != f"{record.trace_id:032x}":
-        record.attributes = {**(record.attributes or {}), _tracestate.LOG_ATTRIBUTE: run_id}
+        record.attributes = {**(record.attributes or {}), _tracestate.RUN_ATTRIBUTE: run_id}
 
 
 def _patch_spans(sdk: Any) -> None:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from inspect import iscoroutinefunction
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 from runwatch._guard import guarded
@@ -28,6 +28,10 @@ def wrap(owner: type, name: str) -> Callable[[Callable[..., Any]], None]:
         setattr(owner, name, functools.wraps(original)(async_method if iscoroutinefunction(original) else method))
 
     return replace
+
+
+def package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
 def when_imported(patches: dict[str, Patch]) -> None:

@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import time
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,8 @@ from runwatch._ids import new_run_id
 
 if TYPE_CHECKING:
     from runwatch._runs import Run
+
+_BACKGROUND_RUN_S = 600  # then another begins, since a worker may go on for months
 
 _numbers = count()
 
@@ -25,11 +28,12 @@ class Work:
         self._agent = agent
         self._context = context
         self._background: Place | None = None
+        self._background_since = 0.0
 
     def background(self) -> "Place":
         """Where threads and tasks that outlive the run are recorded: in another run, which links to this one."""
-        if self._background is None:
-            self._background = Place(new_run_id(), "")
+        if self._background is None or time.monotonic() - self._background_since > _BACKGROUND_RUN_S:
+            self._background, self._background_since = Place(new_run_id(), ""), time.monotonic()
             agent = f"{self._agent} (background)"
             self._background._root_context = replace(
                 self._context, agent=agent, parent_run_id=self._run_id, plan=[], budget_usd=None
@@ -67,7 +71,7 @@ class Place:
         return self._work is not None and not self._work.open_spans
 
     def _or_background(self) -> "Place":
-        return self._work.background() if self._work is not None and not self._work.open_spans else self
+        return self._work.background() if self._work is not None and self._has_ended() else self
 
     def _for_another_process(self) -> "Place":
         """A copy that can be pickled."""
@@ -81,20 +85,19 @@ class Place:
 
 
 class Handover(Place):
-    """It is current in a worker that has taken an item from a queue, and stands for the place where that was sent.
-
-    Its `_owner` is set if the taker began its own run, and so works for nobody else.
-    """
+    """It is current in a thread or task that has taken an item from a queue. It knows both by their ids."""
 
     def __init__(self, previous: Place | None) -> None:
         super().__init__("", "")
         last = previous if isinstance(previous, Handover) else None
-        self._outer = last._outer if last else previous  # where the worker is when it works for nobody else
+        self._owner = current_owner()
+        self._outer = last._outer if last else previous  # where it is when it works for no other run
         self._otel_outer = last._otel_outer if last else None
-        self.sender: Place | None = last.sender if last else None
-        self.source: int | None = last.source if last else None  # the id of the queue on which it last took work
-        self.taken: tuple[int, int] | None = None  # the ids of the queue and the item of this `get`
-        self.awaited: int | None = None  # the id of the queue, until the item has come
+        self.sender: Place | None = last.sender if last else None  # the place in another run for which it works
+        # The queue whose worker it is. A task that a worker starts is not one.
+        self.serves: int | None = last.serves if last and last._owner == self._owner else None
+        self.taken: tuple[int, int] | None = None  # the queue and the item of its latest `get`
+        self.awaits: int | None = None  # the queue of a `get` that has yet to return
 
 
 def current_owner() -> int:

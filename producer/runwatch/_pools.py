@@ -15,19 +15,19 @@ _POOL_MODULES = ("multiprocessing.", "concurrent.", "runwatch.")
 class _Carried:
     """A task with the span in which it was submitted, or with none: a worker keeps nothing from task to task."""
 
-    def __init__(self, function: Callable[..., Any], place: Place | None, is_housekeeping: bool = False) -> None:
+    def __init__(self, function: Callable[..., Any], place: Place | None, is_library_thread: bool = False) -> None:
         self._function = function
         self._place = place
-        self._is_housekeeping = is_housekeeping
+        self._is_library_thread = is_library_thread
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         outside = _context.current.get()
-        token = _context.housekeeping_place.set(self._place if self._is_housekeeping else None)
+        token = _context.library_thread_place.set(self._place if self._is_library_thread else None)
         _context.activate(self._place)
         try:
             return self._function(*args, **kwargs)
         finally:
-            _context.housekeeping_place.reset(token)
+            _context.library_thread_place.reset(token)
             _context.activate(outside)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -46,7 +46,7 @@ class _CarriedAbroad(_Carried):
 
 
 def _carried(function: Callable[..., Any]) -> _Carried:
-    return _Carried(function, _context.innermost(), _context.is_housekeeping())
+    return _Carried(function, _context.innermost(), _context.is_library_thread())
 
 
 def _carry_tasks(owner: type, *methods: str) -> None:
@@ -68,8 +68,13 @@ def _module_of(worker: Any) -> str:
 
 
 def is_library_daemon(thread: Any) -> bool:
-    file = getattr(sys.modules.get(_module_of(thread)), "__file__", None) or ""
-    return bool(thread.daemon) and ("site-packages" in file or "dist-packages" in file)
+    return bool(thread.daemon) and _is_library(_module_of(thread))
+
+
+def _is_library(module: str) -> bool:
+    file = getattr(sys.modules.get(module), "__file__", None) or ""
+    is_installed = "site-packages" in file or "dist-packages" in file
+    return is_installed and module.partition(".")[0] not in _context.own_packages
 
 
 def _patch_threading(threading: Any) -> None:
@@ -77,12 +82,14 @@ def _patch_threading(threading: Any) -> None:
     def start(original: Callable[..., Any], thread: Any) -> Any:
         # A pool's worker gets a place with each task.
         if (place := _context.innermost()) is not None and not _module_of(thread).startswith(_POOL_MODULES):
-            run = thread.run
+            # A program may itself start a daemon on a library's method, such as `chain.invoke`.
+            starter = str(sys._getframe(2).f_globals.get("__name__"))
+            run, is_library_thread = thread.run, is_library_daemon(thread) and _is_library(starter)
 
             def run_once() -> None:
                 with suppress(AttributeError):
                     del thread.run  # which refers to the thread
-                _Carried(run, place, is_library_daemon(thread))()
+                _Carried(run, place, is_library_thread)()
 
             thread.run = run_once
         return original(thread)

@@ -2,9 +2,12 @@
 
 Items are not wrapped. Each queue gets a table, by the ids of its items, of the places from which they were put.
 
-A queue may also be a pool of clients, or carry replies, and then whoever takes from it must stay in their own run. So
-nothing is handed to the thread or task that began its own run, an item that is put back carries nothing, and neither
-does a `LifoQueue`, which is how libraries pool connections.
+A queue may also be a pool of clients, a semaphore or a channel for replies, and whoever takes from one of those must
+stay in their own run. So only a queue's *worker* follows its items. A thread or task becomes one when it takes an item
+while it is in no open run, or takes an item that its own run gave it, as a worker that was started for that item does.
+It stops being one when it puts on the same queue, unless that is new work for another run that it is serving. The main
+thread is never a worker, nor is whoever began their own run, and a `LifoQueue`, which is how libraries pool
+connections, has none.
 """
 
 import functools
@@ -12,11 +15,11 @@ import inspect
 import threading
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from runwatch import _context
-from runwatch._guard import guarded
-from runwatch._patching import Patch, wrap
+from runwatch._patching import Patch
 from runwatch._places import Handover, Place, current_owner
 from runwatch._pools import is_library_daemon
 
@@ -24,101 +27,107 @@ _TABLE = "_runwatch_senders"
 
 
 class _Sent(NamedTuple):
-    place: Place | None
-    is_second_hand: bool  # a worker put it while working for someone else, so it may be a reply
+    place: Place | None = None
+    sender: int | None = None  # the thread or task that put the item, unless it did so as another run's worker
 
 
-@guarded
 def _note_sender(queue: Any, item: object) -> None:
     place, handover = _context.innermost(), _context.current.get()
+    if isinstance(handover, Handover):
+        if is_put_back := handover.taken == (id(queue), id(item)):
+            place = None
+        if handover.serves == id(queue) and (is_put_back or handover.sender is None):
+            handover = _new_handover()
+            handover.serves = handover.sender = None
     table: dict[int, deque[_Sent]] | None = vars(queue).get(_TABLE)
-    if isinstance(handover, Handover) and handover.taken == (id(queue), id(item)):
-        place = None
     if place is None and not table:
         return
     # A table that is larger than its queue is left over from items that were taken out behind our back.
     if table is None or len(table) > len(queue.queue if hasattr(queue, "queue") else queue._queue):
         table = vars(queue)[_TABLE] = {}
-    table.setdefault(id(item), deque()).append(_Sent(place, _context.is_on_behalf()))
+    table.setdefault(id(item), deque()).append(_Sent(place, None if _context.is_on_behalf() else current_owner()))
 
 
-@guarded
-def _take_over(queue: Any, item: object) -> None:
-    sent, table = _Sent(None, False), vars(queue).get(_TABLE)
+def _note_taker(queue: Any, item: object) -> None:
+    sent, table = _Sent(), vars(queue).get(_TABLE)
     if table and (senders := table.get(id(item))):
         sent = senders.popleft()
         if not senders:
             del table[id(item)]
     handover = _context.current.get()
-    if not isinstance(handover, Handover) or handover.awaited != id(queue):
+    if not isinstance(handover, Handover) or handover.awaits != id(queue):
         if sent.place is None and _context.innermost() is None:
             return
         handover = _new_handover()
-    handover.awaited, handover.taken = None, (id(queue), id(item))
-    if _is_work(handover, sent, id(queue)):
-        home = handover._outer
-        is_home = sent.place is None or (home is not None and home._run_id == sent.place._run_id)
-        handover.sender, handover.source = None if is_home else sent.place, id(queue)
+    handover.awaits, handover.taken = None, (id(queue), id(item))
+    if handover.serves == id(queue) or _becomes_worker(handover, sent):
+        is_home = sent.place is None or (handover._outer is not None and handover._outer._run_id == sent.place._run_id)
+        handover.sender, handover.serves = None if is_home else sent.place, id(queue)
         handover._otel_outer = None if is_home else _context.current_otel_span()
-        if not is_home and current_owner() == threading.get_ident() and is_library_daemon(threading.current_thread()):
-            _context.housekeeping_place.set(sent.place)
+        if handover._owner == threading.get_ident() and is_library_daemon(threading.current_thread()):
+            _context.library_thread_place.set(_context.here())
 
 
-def _is_work(handover: Handover, sent: _Sent, queue_id: int) -> bool:
-    """Whether the item decides for whom the taker works from now on."""
-    if handover._owner is not None:
+def _becomes_worker(taker: Handover, sent: _Sent) -> bool:
+    if sent.place is None or taker._owner == threading.main_thread().ident:
         return False
-    is_worker = handover.source == queue_id
-    if sent.place is None:
-        return is_worker
-    if handover._outer is None or handover._outer._has_ended():
+    if (place := _context.innermost()) is None or place._has_ended():
         return True
-    # The taker is in a run that is still going, and leaves it only on good evidence.
-    if sent.is_second_hand:
-        return is_worker and handover.sender is not None
-    return is_worker or not sent.place._has_ended()
+    is_from_own_run = place._run_id == sent.place._run_id and sent.sender not in (None, taker._owner)
+    return is_from_own_run and place._owner != taker._owner and taker.sender is None
 
 
 def _new_handover() -> Handover:
-    home = None if _context.is_on_behalf() else _context.innermost()
+    """Each change gets a new one, since the tasks that a worker has started share the one that was current then."""
     handover = Handover(_context.current.get() or _context.here())
-    if home is not None and home._owner == current_owner() and not home._has_ended():
-        handover._owner = home._owner
     _context.current.set(handover)
     return handover
 
 
-@guarded
-def _await_item(queue: object) -> None:
-    _new_handover().awaited = id(queue)
+def _patch_queue_type(queue_type: Any) -> None:
+    """`_put` and `_get` run under the queue's lock, and are reached by a `get` that was waiting before the patch.
+
+    A fault here is not logged, since a logging handler may be waiting for that same lock.
+    """
+    original_put: Callable[..., None] = queue_type._put
+    original_get: Callable[..., object] = queue_type._get
+
+    def put(queue: Any, item: object, *args: Any, **kwargs: Any) -> None:
+        if _context.may_have_place() or getattr(queue, _TABLE, None):
+            with suppress(Exception):
+                _note_sender(queue, item)
+        original_put(queue, item, *args, **kwargs)
+
+    def get(queue: Any, *args: Any, **kwargs: Any) -> object:
+        item = original_get(queue, *args, **kwargs)
+        if _context.may_have_place() or getattr(queue, _TABLE, None):
+            with suppress(Exception):
+                _note_taker(queue, item)
+        return item
+
+    queue_type._put, queue_type._get = put, get
 
 
 def _patch_queues(module: Any) -> None:
-    # These two methods run under the queue's lock. They are also reached by a `get` that was waiting before the patch.
-    def put(original: Callable[..., Any], queue: object, item: object, *args: Any, **kwargs: Any) -> Any:
-        _note_sender(queue, item)
-        return original(queue, item, *args, **kwargs)
-
-    def get(original: Callable[..., Any], queue: object, *args: Any, **kwargs: Any) -> Any:
-        item = original(queue, *args, **kwargs)
-        _take_over(queue, item)
-        return item
-
-    for queue_type in (module.Queue, module.PriorityQueue):
-        wrap(queue_type, "_put")(put)
-        wrap(queue_type, "_get")(get)
+    _patch_queue_type(module.Queue)
+    _patch_queue_type(module.PriorityQueue)
 
 
 def _patch_asyncio_queues(module: Any) -> None:
+    from asyncio import coroutines
+
     _patch_queues(module)
     original = module.Queue.get
 
     # `wait_for(queue.get())` may run the coroutine in another task. The handover is made here, in the caller's.
     @functools.wraps(original)
     def get(queue: object) -> Any:
-        _await_item(queue)
+        with suppress(Exception):
+            _new_handover().awaits = id(queue)
         return original(queue)
 
+    # It has to go on passing for a coroutine function, as `unittest.mock` asks.
+    vars(get)["_is_coroutine"] = getattr(coroutines, "_is_coroutine", None)
     module.Queue.get = getattr(inspect, "markcoroutinefunction", lambda function: function)(get)
 
 

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from types import FrameType
 from typing import Any
 
-from runwatch._patching import Patch, wrap
+from runwatch._patching import Patch, package_of, wrap
 from runwatch._places import Place
 from runwatch._spans import cancel_open_spans
 
@@ -27,16 +27,12 @@ def calling_generator() -> FrameType | None:
     """The frame of the generator that has called the SDK, if it is a generator that has."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and not frame.f_code.co_flags & _GENERATOR_FLAGS:
-        frame = frame.f_back if _package_of(frame) == "runwatch" else None
+        frame = frame.f_back if package_of(frame) == "runwatch" else None
     return frame
 
 
 def is_read_by_server(generator: FrameType) -> bool:
-    return generator.f_back is not None and _package_of(generator.f_back) in _WEB_SERVERS
-
-
-def _package_of(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]
+    return generator.f_back is not None and package_of(generator.f_back) in _WEB_SERVERS
 
 
 def _patch_starlette(responses: Any) -> None:

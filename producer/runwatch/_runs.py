@@ -9,6 +9,7 @@ from collections.abc import Callable
 from runwatch import _client, _context, _links, _responses, _timeouts
 from runwatch._events import End, Error, Outcome, RunContext
 from runwatch._ids import new_run_id
+from runwatch._patching import package_of
 from runwatch._places import Place, Work, current_owner
 from runwatch._spans import Span, record_snapshot
 from runwatch._values import capture, capture_text
@@ -25,6 +26,7 @@ class Run(Span):
     _last_state: object = None
     _link: _links.Link | None = None
     _generator: int | None = None  # the id of the frame of the generator that it is in
+    _reader: int | None = None  # the id of the frame that reads that generator
     _is_response = False  # whether a web server sends that generator's items to a client
 
     def __init__(
@@ -44,8 +46,6 @@ class Run(Span):
         if self._parent is None:
             self._run_id, self._trace = new_run_id(), _context.foreign_trace()
             self._link = _links.Link.around_caller()
-        if self._outer is not None and self._outer._has_ended():
-            self._outer = None  # as with a timer that each run sets again, which would keep every run alive
 
     @property
     def id(self) -> str:
@@ -56,7 +56,7 @@ class Run(Span):
         parent = given or _context.parent()
         # A job that a worker makes a run of is not a part of the run that queued it.
         is_inside = parent is not None and parent._in_run and not _context.is_on_behalf()
-        return parent if given or is_inside else None
+        return parent if given or (is_inside and not _is_read_beside(parent)) else None
 
     def _run_context(self) -> RunContext:
         context = self._describe()
@@ -84,7 +84,7 @@ class Run(Span):
         if (streamed := _responses.streamed_runs.get()) is not None:
             streamed.append(self)
         if _context.generator_runs.setdefault(id(frame), self) is self:
-            self._generator = id(frame)
+            self._generator, self._reader = id(frame), id(frame.f_back)
 
     def _judge(self, exception: BaseException) -> Outcome:
         if _timeouts.has_timed_out(exception):
@@ -106,10 +106,11 @@ class Run(Span):
         if self._enclosing_run is not None:
             self._enclosing_run._span_ended(self, raised=exception is not None and status != "ok")
         if self._link is not None and status == "failed":
-            _links.note_failure(exception)
+            _links.note_exception(exception)
 
     def _send_end(self, end: End) -> None:
-        self._states_at_errors = {}
+        # As with a timer that each run sets again, a chain of these would keep every run alive.
+        self._states_at_errors, self._outer = {}, None
         if self._generator is not None:
             _context.generator_runs.pop(self._generator, None)
         if self._work is not None:
@@ -149,6 +150,15 @@ def timeout_error(cancellation: Error) -> Error:
         traceback=cancellation.traceback,
         cause_id=cancellation.cause_id,
     )
+
+
+def _is_read_beside(parent: Place | None) -> bool:
+    """Whether the caller is a generator, and the current run is another's that the same code reads in turn with it."""
+    run = parent._run if parent else None
+    if run is None or run._generator is None or (frame := _responses.calling_generator()) is None:
+        return False
+    is_helper = frame.f_back is None or package_of(frame.f_back) == "contextlib"
+    return not is_helper and id(frame) != run._generator and id(frame.f_back) == run._reader
 
 
 def _named_by(traceparent: str | None) -> Place | None:

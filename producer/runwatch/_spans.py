@@ -53,7 +53,7 @@ class Span(Place):
         """Returns None for a span that is not to be recorded."""
         parent = given or _context.parent()
         # A plain request says little by itself, and a thread that polls would go on making them for ever.
-        if self._kind == "http" and parent is not None and (not parent._span_id or _context.is_housekeeping()):
+        if self._kind == "http" and parent is not None and (not parent._span_id or _context.is_library_thread()):
             return None
         return parent
 

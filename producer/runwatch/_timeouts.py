@@ -12,8 +12,8 @@ from weakref import WeakKeyDictionary
 from runwatch._guard import guarded
 from runwatch._patching import Patch, wrap
 
-# The tasks that are unwinding after a timeout, each with the id of what expired.
-_timed_out: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
+# The tasks that are unwinding after a timeout, each with the ids of what has expired.
+_timed_out: WeakKeyDictionary[Any, set[int]] = WeakKeyDictionary()
 
 
 def has_timed_out(exception: BaseException) -> bool:
@@ -30,8 +30,8 @@ def _mark(future: object, cause: int) -> None:
     """Mark the task, and every task that its cancellation will reach."""
     asyncio, waiting = sys.modules["asyncio"], [future]
     while waiting:
-        if isinstance(future := waiting.pop(), asyncio.Task) and future not in _timed_out:
-            _timed_out[future] = cause
+        if isinstance(future := waiting.pop(), asyncio.Task) and cause not in _timed_out.get(future, ()):
+            _timed_out.setdefault(future, set()).add(cause)
             waiting += getattr(future, "_fut_waiter", None), *_task_group_members(future)
         else:
             waiting += getattr(future, "_children", ())  # of `gather`
@@ -48,8 +48,10 @@ def _task_group_members(task: Any) -> Iterator[object]:
 
 @guarded
 def _unmark(cause: int) -> None:
-    for task in [task for task, marked_by in _timed_out.items() if marked_by == cause]:
-        del _timed_out[task]
+    for task, causes in list(_timed_out.items()):
+        causes.discard(cause)
+        if not causes:
+            del _timed_out[task]
 
 
 def _patch_timeout(timeouts: Any) -> None:

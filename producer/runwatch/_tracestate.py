@@ -10,7 +10,7 @@ import re
 from typing import NamedTuple
 
 KEY = "runwatch"
-LOG_ATTRIBUTE = "runwatch.run_id"  # a log record has no tracestate, so it names its run in this attribute
+RUN_ATTRIBUTE = "runwatch.run_id"  # a log record has no tracestate, so it names its run in this attribute
 CONTEXT_ATTRIBUTE = "runwatch.context"  # on the root of a run that links to another: its RunContext, as JSON
 
 _NO_SPAN = "0" * 16

@@ -90,8 +90,7 @@ class _LiveSpan(Place):
         if exception is not None and not isinstance(exception, Exception) and not is_failed:
             self._interrupt(end, exception)
         if self._link is not None:
-            if is_failed or end.status == "failed":
-                _links.note_failure(exception)
+            _links.note_exception(exception)
             self._link.end(end)
 
     def _interrupt(self, end: End, exception: BaseException) -> None:

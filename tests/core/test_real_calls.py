@@ -52,6 +52,15 @@ def test_a_model_span_that_only_prepares_the_call_beside_it_is_no_call():
     assert in_every_order(prepare, trace.call("chat", (9, 1), source="library", at=1))[0] == (1, 9)
     assert in_every_order(prepare, trace.call("chat", (9, 1), source="library", at=-2))[0] == (2, 9)
     assert in_every_order(prepare, trace.call("another", source="library", at=1))[0] == (2, 0)
+    embeddings = [trace.call(f"embed#{n}", model="text-embedding-3-small", source="library", at=n) for n in range(3)]
+    assert in_every_order(*embeddings, trace.call("chat", (9, 1), source="library", at=60))[0] == (4, 9)
+
+
+def test_parallel_calls_keep_all_their_usage_when_a_framework_without_usage_saw_more_of_them():
+    trace = Trace()
+    framework = [trace.call(f"chat#{n}", source="framework", to=9, output="Hi") for n in range(4)]
+    run = assemble(*framework, *(trace.call(f"wire#{n}", (1000, 1), source="client", at=1) for n in range(3)))
+    assert (run.llm_calls, run.input_tokens, run.unpriced_calls) == (4, 3000, 1)
 
 
 @pytest.mark.parametrize("tokens", [None, (9, 1)])

@@ -147,6 +147,11 @@ HALF = Decimal("0.5")
         ("serve('a', fail)", [("desk", "failed", "a", HALF)], ["failed"]),
         ("survive('a', fail); sys.exit(1)", [("desk", "failed", "a", HALF)], ["failed"]),
         ("serve('a'); serve('b', die)", [("desk", "ok", "a", HALF), ("desk", "lost", "b", HALF)], ["run_lost"]),
+        (
+            "survive('a', fail); serve('a'); sys.exit('upload failed')",
+            [("cron", "failed", "", 0), ("desk", "failed", "a", HALF), ("desk", "ok", "a", HALF)],
+            ["failed"] * 2,
+        ),
         ("serve('a'); 1 / 0", [("cron", "failed", "", 0), ("desk", "ok", "a", HALF)], ["failed"]),
         ("survive('a', fail); 1 / 0", [("cron", "failed", "", 0), ("desk", "failed", "a", HALF)], ["failed"] * 2),
         ("serve('a'); die()", [("cron", "lost", "", 0), ("desk", "ok", "a", HALF)], ["run_lost"]),

@@ -32,6 +32,14 @@ async def by_anyio():
         await agent()
 
 
+async def with_two_that_expire_together():
+    deadline = asyncio.get_running_loop().time() + 0.01
+    async with asyncio.timeout_at(deadline):
+        with runwatch.run("desk"), runwatch.step("wait"):
+            async with asyncio.timeout_at(deadline - 1e-6):
+                await asyncio.sleep(60)
+
+
 async def in_a_group():
     async with asyncio.TaskGroup() as group:
         group.create_task(agent())
@@ -43,6 +51,7 @@ async def in_a_group():
         by_wait_for,
         by_timeout,
         by_anyio,
+        with_two_that_expire_together,
         lambda: by_timeout(lambda: asyncio.gather(agent())),
         lambda: by_timeout(in_a_group),
         lambda: by_wait_for(in_a_group),

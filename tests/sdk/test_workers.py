@@ -1,11 +1,14 @@
 """Workers that outlive a run, or serve several, and queues that are not queues of work."""
 
 import asyncio
+import contextvars
+import gc
 import queue
 import sys
 import threading
 import types
 import urllib.request
+from unittest.mock import AsyncMock
 
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
@@ -181,7 +184,96 @@ def test_what_a_librarys_daemon_thread_uploads_is_not_in_the_run_but_its_model_c
         call("summary")
 
     upload.__module__ = "analytics"
+    exec("def start(thread): thread.start()", vars(library))
     with runwatch.run("a"):
-        (thread := threading.Thread(target=upload, daemon=True)).start()
-        thread.join()
-    assert (model.requests, [span["name"] for span in captured.spans]) == (["/batch"], ["summary", "a"])
+        for start in (library.start, lambda thread: thread.start()):
+            start(thread := threading.Thread(target=upload, daemon=True))
+            thread.join()
+    assert model.requests == ["/batch"] * 2
+    assert [span["kind"] for span in captured.spans] == ["llm", "http", "llm", "agent"]
+
+
+async def from_a_pool(shared, name):
+    if name == "a":
+        for _ in range(4):
+            shared.put_nowait(object())
+    client = await shared.get()
+    call(name)
+    shared.put_nowait(client)
+
+
+async def through_a_semaphore(shared, name):
+    await shared.put(object())
+    await asyncio.sleep(0)
+    await shared.get()
+    call(name)
+
+
+async def after_replies(shared, name):
+    replies = asyncio.Queue()
+
+    def answer():
+        with runwatch.run("indexer"):
+            replies.put_nowait(1), replies.put_nowait(2)
+
+    asyncio.get_running_loop().call_soon(answer, context=contextvars.Context())
+    await replies.get(), await replies.get()
+    call(name)
+
+
+@pytest.mark.parametrize("use", [from_a_pool, through_a_semaphore, after_replies])
+def test_a_runs_own_tasks_stay_in_it_when_a_queue_is_not_one_of_jobs(captured, use):
+    async def twice(name):
+        await use(shared, name)
+        await use(shared, name)
+
+    async def agent(name):
+        with runwatch.run(name):
+            await asyncio.gather(twice(name), twice(name))
+            await asyncio.sleep(0.01)
+
+    async def main():
+        await asyncio.gather(agent("a"), agent("b"))
+
+    shared = asyncio.Queue()
+    asyncio.run(main())
+    runs = {span["run_id"]: span["name"] for span in captured.spans if span["kind"] == "agent"}
+    calls = [(span["name"], runs.get(span["run_id"])) for span in captured.spans if span["kind"] == "llm"]
+    assert sorted(calls) == [("a", "a")] * 4 + [("b", "b")] * 4
+
+
+def test_the_main_thread_does_not_stay_in_a_run_whose_result_it_read(captured):
+    results = queue.Queue()
+    in_a_thread(runwatch.run("a")(results.put), "done")
+    call(results.get())
+    assert billed(captured) == {}
+
+
+def test_a_worker_whose_every_run_queues_the_next_keeps_none_of_them_alive(captured):
+    def work():
+        while (number := jobs.get()) < 200:
+            with runwatch.run("job"):
+                jobs.put(number + 1)
+        gc.collect()
+        alive.append(sum(isinstance(thing, runwatch.Run) and thing._start.name == "job" for thing in gc.get_objects()))
+
+    jobs, alive = queue.Queue(), []
+    jobs.put(0)
+    in_a_thread(work)
+    assert alive[0] <= 2
+
+
+def test_generators_that_are_read_in_turn_each_have_their_own_run(captured):
+    def agent(name):
+        with runwatch.run(name):
+            for n in range(3):
+                yield call(f"{name}{n}")
+
+    for _ in zip(agent("a"), agent("b"), strict=True):
+        pass
+    assert billed(captured) == {f"{name}{n}": name for name in "ab" for n in range(3)}
+    assert runwatch.current_run() is None
+
+
+def test_a_mock_of_a_queue_can_still_be_awaited(captured):
+    assert isinstance(AsyncMock(spec=asyncio.Queue).get, AsyncMock)

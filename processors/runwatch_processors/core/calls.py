@@ -57,9 +57,10 @@ class Calls:
             self._budgets = Budgets(self._spans)
             for call in self.counted():
                 self._budgets.spend(call.span_id, call.spend_usd)
-        self._is_stale |= replaced is not None and _contradicts(span, replaced)
+        if replaced is not None and _contradicts(span, replaced):
+            self._is_stale |= not _completes(span, replaced) or self._twins.has_rival_source(span)
         if self._agents is None and needs_index(span):
-            self._is_stale = True
+            self._agents, self._is_stale = Agents(self._spans), True
         if not self._is_stale:
             self._index(span)
 
@@ -108,7 +109,7 @@ class Calls:
 
     def _reindex(self) -> None:
         self._twins, self._preparations, self._is_stale = Twins(self._spans), Preparations(), False
-        if self._agents is not None or any(map(needs_index, self._spans.values())):
+        if self._agents is not None:
             self._agents = Agents(self._spans)
         self._changed |= dict.fromkeys([*self._counted, *self._amended])
         for span in self._spans.values():
@@ -163,6 +164,18 @@ def _contradicts(span: Span, replaced: Span) -> bool:
     if replaced.kind in ("step", "http") and span.parent_id == replaced.parent_id:
         return False  # every search for twins is still waiting for it
     return _identity(span) != _identity(replaced)
+
+
+def _completes(span: Span, replaced: Span) -> bool:
+    """Whether it is a later end that only adds the usage, as when a background call has been fetched."""
+    is_same = _identity(span) == _identity(replaced) and (span.started_us, span.model) == (
+        replaced.started_us,
+        replaced.model,
+    )
+    is_longer = (span.ended_us or 0) >= (replaced.ended_us or 0)
+    return (
+        span.kind == "llm" and is_same and is_longer and not (replaced.is_metered or replaced.is_blank or span.is_blank)
+    )
 
 
 def _identity(span: Span) -> tuple[str, str, str, str]:

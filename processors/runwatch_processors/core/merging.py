@@ -28,6 +28,9 @@ def real_calls(members: list[Span], wrappers: set[str]) -> list[Span]:
     for span in [span for span in members if span.span_id not in wrappers] or members:
         by_source[span.source].append(span)
     calls = max(by_source.values(), key=len)
+    metered = max(([span for span in spans if span.is_metered] for spans in by_source.values()), key=len)
+    if len(metered) > max(sum(call.is_metered for call in calls), 1):  # a source that saw fewer has more usage
+        calls = metered + calls[len(metered) :]
     if len(calls) == 1:
         # The span with the best numbers may have no content; one with the same outcome that has it shows the call.
         alike = (span for span in members if span.has_input and span.status == calls[0].status)
@@ -48,7 +51,7 @@ def _with_numbers(call: Span, twins: list[Span]) -> Span:
     """The call with the usage and cost of the first twin that has them. A reported cost comes before any other."""
     informed = [twin for twin in twins if twin.is_metered] or [twin for twin in twins if twin.is_estimated] or [call]
     # A twin with only an estimate may have seen a billable part that a priced one further out knows nothing of.
-    best = min(informed, key=lambda twin: (twin.cost_status != "reported", twin.cost_usd is twin.estimated_usd is None))
+    best = min(informed, key=lambda twin: (twin.cost_status != "reported", not _has_amount(twin)))
     return msgspec.structs.replace(
         call,
         **{name: getattr(best, name) for name in _NUMBERS},
@@ -56,6 +59,10 @@ def _with_numbers(call: Span, twins: list[Span]) -> Span:
         call_id=next((twin.call_id for twin in twins if twin.call_id), ""),
         first_token_ms=next((twin.first_token_ms for twin in twins if twin.first_token_ms is not None), None),
     )
+
+
+def _has_amount(span: Span) -> bool:
+    return span.cost_usd is not None or span.estimated_usd is not None
 
 
 def outermost(members: list[Span]) -> Span:

@@ -1,31 +1,33 @@
 """Model spans that are not calls. Some libraries trace the building of a request as a model span of its own."""
 
+from bisect import bisect_left
 from collections import defaultdict
 
 from runwatch_processors.core.rows import Span
-
-_Siblings = tuple[str, str]  # a parent's id and a source
+from runwatch_processors.core.twins import may_be_same_model
 
 
 class Preparations:
-    """A span in which no model answered prepares a call, if its library then makes a real one beside it."""
+    """A span in which no model answered prepares a call, if its library's very next span beside it is that call."""
 
     def __init__(self) -> None:
-        self._last_call_us: dict[_Siblings, int] = {}
-        self._undecided: defaultdict[_Siblings, list[Span]] = defaultdict(list)
+        self._siblings: defaultdict[tuple[str, str], list[Span]] = defaultdict(list)  # by parent and source, in order
 
     def __contains__(self, span: Span) -> bool:
-        return span.is_blank and span.started_us <= self._last_call_us.get((span.parent_id, span.source), -1)
+        if not span.is_blank:
+            return False
+        siblings = self._siblings[span.parent_id, span.source]
+        index = bisect_left(siblings, _order(span), key=_order) + 1
+        return index < len(siblings) and not siblings[index].is_blank and may_be_same_model(span, siblings[index])
 
     def add(self, span: Span) -> list[str]:
-        """Take a model span. Returns the ids of the earlier spans that have turned out to prepare it."""
-        siblings = span.parent_id, span.source
-        if span.is_blank and span not in self:
-            self._undecided[siblings].append(span)
-        if span.is_blank or span.ended_us is None:
+        """Take a model span. Returns the id of the span before it, if that one may now be judged differently."""
+        if span.ended_us is None:
             return []
-        self._last_call_us[siblings] = max(self._last_call_us.get(siblings, 0), span.started_us)
-        undecided = self._undecided.pop(siblings, [])
-        if later := [blank for blank in undecided if blank not in self]:
-            self._undecided[siblings] = later
-        return [blank.span_id for blank in undecided if blank in self]
+        siblings = self._siblings[span.parent_id, span.source]
+        siblings.insert(index := bisect_left(siblings, _order(span), key=_order), span)
+        return [siblings[index - 1].span_id] if index and siblings[index - 1].is_blank else []
+
+
+def _order(span: Span) -> tuple[int, bool, str]:
+    return span.started_us, not span.is_blank, span.span_id

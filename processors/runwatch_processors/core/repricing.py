@@ -9,6 +9,7 @@ from runwatch_processors.core.metering import reprice
 from runwatch_processors.core.pricing import PriceBook
 from runwatch_processors.core.rows import Amendment, RunRow, Span, StoredRun
 from runwatch_processors.core.run import Run
+from runwatch_processors.core.totals import Totals
 
 
 class RepricedCall(Struct):
@@ -25,7 +26,7 @@ class RepricedRun(Struct):
 
 
 def reprice_run(stored: StoredRun, prices: PriceBook, since_us: int, position: int = 0) -> RepricedRun | None:
-    """Returns None if no cost changes. Nothing but the costs does, so no verdict is revised and no rule is judged."""
+    """Returns None if no cost changes. Only the run's totals do, so no verdict is revised and no rule is judged."""
     best = {span.span_id: span for span in sorted(stored.spans, key=lambda span: span.revision)}
     models = (span for span in best.values() if span.kind == "llm" or (span.kind == "agent" and span.is_metered))
     changed = {
@@ -40,7 +41,7 @@ def reprice_run(stored: StoredRun, prices: PriceBook, since_us: int, position: i
     before.conclude()
     after.hear(position, is_news=False)
     change = after.conclude()
-    costs = {name: getattr(change.after, name) for name in ("cost_usd", "unpriced_calls", "model_costs", "root_agent")}
+    costs = {name: getattr(change.after, name) for name in (*Totals.__struct_fields__, "model_costs", "root_agent")}
     old = {call.span_id: call.cost_usd for call in before.calls.counted()}
     return RepricedRun(
         row=replace(stored.row, revision=max(stored.row.revision, position), **costs),

@@ -44,6 +44,10 @@ class Twins:
         if span.ended_us is not None:
             self._look_alongside(span)
 
+    def has_rival_source(self, call: Span) -> bool:
+        """Whether another source has reported calls of this kind, with which this one may have been matched."""
+        return any(kind == call.kind and source != call.source for kind, source in self._timelines)
+
     def waiting_for(self, span_id: str) -> list[str]:
         """The calls whose search for a wrapper stopped at this span, because it had not arrived or not ended."""
         return self._waiting_for.get(span_id, [])
@@ -98,5 +102,9 @@ def _look_alike(one: Span, other: Span) -> bool:
             return (one.input_tokens, one.output_tokens) == (other.input_tokens, other.output_tokens)
         if not (one.model and other.model):
             return False
+    return may_be_same_model(one, other)
+
+
+def may_be_same_model(one: Span, other: Span) -> bool:
     first, second = (_DATE.sub("", span.model) for span in (one, other))
     return first.endswith(second) or second.endswith(first)

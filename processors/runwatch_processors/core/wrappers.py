@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from runwatch._events import LINK_SOURCE
 from runwatch_processors.core.failure import same_error
 from runwatch_processors.core.rows import Span
+from runwatch_processors.core.twins import CALL_KINDS
 
 # Where several spans could speak for a run, the first of these does.
 URGENCY = {"running": 0, "lost": 1, "failed": 2, "cancelled": 3, "ok": 4}
@@ -23,13 +24,20 @@ class Wrappers:
         self._calls: dict[str, Span] = {}
         self._links: dict[str, Span] = {}
         self._entries: dict[str, Span] = {}
+        self._unplaced: dict[str, Span] = {}  # the calls that have not been followed up to a request yet
+        self._framework_ids: set[str] = set()
+        self._request_id = ""  # of the request for which those two hold
 
     def add(self, span: Span, replaced: Span | None) -> None:
         if replaced is not None:
-            for index in (self._agents, self._calls, self._links, self._entries):
+            for index in (self._agents, self._calls, self._links, self._entries, self._unplaced):
                 index.pop(span.span_id, None)
-        if span.kind in ("llm", "tool"):
-            self._calls[span.span_id] = span
+            if (replaced.parent_id, replaced.source) != (span.parent_id, span.source) or (
+                replaced.kind in CALL_KINDS and span.kind not in CALL_KINDS
+            ):
+                self._request_id = ""
+        if span.kind in CALL_KINDS:
+            self._calls[span.span_id] = self._unplaced[span.span_id] = span
         elif span.kind == "agent":
             self._agents[span.span_id] = span
         elif span.source == LINK_SOURCE:
@@ -50,9 +58,7 @@ class Wrappers:
 
     def awaits_agent(self, request: Span) -> bool:
         """Whether work goes on after the answer: a call has come, and the span that it was made in has not."""
-        return not self._agents and any(
-            call.parent_id and self._top(call) is not request for call in self._calls.values()
-        )
+        return not self._agents and not self._place_calls(request)
 
     def deciding_span(self, request: Span) -> Span:
         """Of an agent that was tried again, the last try counts. Of several agents, the one that fared worst."""
@@ -64,15 +70,22 @@ class Wrappers:
 
     def _framework_tops(self, request: Span) -> list[Span]:
         """A graph is seldom marked as an agent. It is the outermost span of the library that traced a call."""
-        tops: dict[str, Span] = {}
-        for call in self._calls.values():
-            own = [span for span in self._above(call) if span.source == call.source != request.source]
-            if own:
-                tops[own[-1].span_id] = own[-1]
-        return list(tops.values())
+        is_whole = self._place_calls(request)
+        return [self._spans[span_id] for span_id in self._framework_ids] if is_whole else []
 
-    def _top(self, span: Span) -> Span:
-        return [span, *self._above(span)][-1]
+    def _place_calls(self, request: Span) -> bool:
+        """Follow the new calls up to the request. Returns False if one of them does not lead there."""
+        if self._request_id != request.span_id:
+            self._request_id, self._unplaced, self._framework_ids = request.span_id, dict(self._calls), set()
+        while self._unplaced:
+            call = next(reversed(self._unplaced.values()))
+            above = list(self._above(call))
+            if call.parent_id and (not above or above[-1] is not request):
+                return False
+            own = [span.span_id for span in above if span.source == call.source != request.source]
+            self._framework_ids.update(own[-1:])
+            self._unplaced.popitem()
+        return True
 
     def _above(self, span: Span) -> Iterator[Span]:
         for _ in range(_MAX_DEPTH):

@@ -49,8 +49,8 @@ def execute(arguments: list[str]) -> int:
     ):
         folder = Path(name)
         (folder / _PRIVACY_FILE).write_text("A program that masks text, or sends no content, empties this file.")
-        code, tail = _run(command, _environment(run, folder))
-        _record_ending(run, code, tail, folder)
+        code, tail, process_id = _run(command, _environment(run, folder))
+        _record_ending(run, code, tail, folder, process_id)
     return code if code >= 0 else 128 - code
 
 
@@ -61,14 +61,14 @@ def _default_agent(command: list[str]) -> str:
     return Path(script).name.removesuffix(".py") or "unnamed"
 
 
-def _run(command: list[str], environment: dict[str, str]) -> tuple[int, str]:
-    """The status, negative for a signal, and the last lines of standard error."""
+def _run(command: list[str], environment: dict[str, str]) -> tuple[int, str, int]:
+    """Returns the status, negative for a signal, the last lines of standard error, and the id of the process."""
     try:
         child = subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, close_fds=False)
     except OSError as error:
         message = f"runwatch: cannot run {command[0]}: {error.strerror}"
         print(message, file=sys.stderr)
-        return 127 if isinstance(error, FileNotFoundError) else 126, message
+        return 127 if isinstance(error, FileNotFoundError) else 126, message, 0
 
     def forward(number: int, frame: object) -> None:
         if number != signal.SIGINT or not _is_in_foreground():  # Ctrl-C has reached the child already
@@ -85,7 +85,7 @@ def _run(command: list[str], environment: dict[str, str]) -> tuple[int, str]:
     if copier.is_alive():  # a process that it left behind has the pipe, and would die of SIGPIPE without a reader
         with suppress(OSError):
             subprocess.Popen(["cat"], stdin=child.stderr, stdout=2)
-    return code, "\n".join(tail.decode(errors="replace").splitlines()[-_TAIL_LINES:])
+    return code, "\n".join(tail.decode(errors="replace").splitlines()[-_TAIL_LINES:]), child.pid
 
 
 def _environment(run: runwatch.Run, folder: Path) -> dict[str, str]:
@@ -123,7 +123,7 @@ def _copy(source: IO[bytes], tail: bytearray) -> None:
                 chunk = chunk[os.write(2, chunk) :]
 
 
-def _record_ending(run: runwatch.Run, code: int, tail: str, folder: Path) -> None:
+def _record_ending(run: runwatch.Run, code: int, tail: str, folder: Path, process_id: int) -> None:
     try:
         is_private = (folder / _PRIVACY_FILE).stat().st_size == 0
     except FileNotFoundError:  # the folder has been swept away during a long run
@@ -134,7 +134,10 @@ def _record_ending(run: runwatch.Run, code: int, tail: str, folder: Path) -> Non
     if not code:
         return
     run._outcome, error = _judge(code, ended_by, tail)
-    if run._outcome != "cancelled" and (had_open_runs or (code > 0 and (folder / _links.FAILED_FILE).exists())):
+    has_failed_run = any(
+        (folder / name).exists() for name in (_links.CRASHED_FILE, f"{process_id}{_links.FAILED_SUFFIX}")
+    )
+    if run._outcome != "cancelled" and (had_open_runs or (code > 0 and has_failed_run)):
         run._outcome, error = "cancelled", Error(type=error.type, message="It ended with one of its own runs.")
     run._error = Error(type=error.type, classes=error.classes) if is_private else error
 
