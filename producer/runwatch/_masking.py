@@ -10,8 +10,8 @@ Items = TypeVar("Items", list[Any], dict[str, Any])
 
 # These two patterns use nothing that RE2 lacks: the gateway scans each event for them before it looks closer.
 SECRET_NAME = (
-    r"password|passwd|passphrase|pwd|appid|secret|token|authorization|cookies?|credentials?"
-    r"|(?:api|access|secret|private|subscription|account|license|signing|encryption|auth|application|functions)"
+    r"password|passwd|passphrase|pwd|appid|secret(?:_?string|_?binary)?|token|authorization|cookies?|credentials?"
+    r"|(?:api|access|secret|private|subscription|account|license|signing|encryption|auth|application|functions|customer)"
     r"[_ -]?keys?"
 )
 # Each with a piece of lower-case text without which it cannot match, since looking for that is far cheaper.
@@ -36,6 +36,8 @@ TELLING_PREFIXES = {
     "authorization": r"""((?i:authorization): ?[A-Z][A-Za-z]{2,8} )[\w.~+/=:-]{8,}""",
     "cookie:": r"""((?i:cookie): ?)[\w-]+=[^\r\n"'\\]*""",
     "</pass": r"(<(?i:password)>)[^<]+",
+    "</secret": r"(<(?i:secret(?:access)?key)>)[^<]+",
+    "</sessiontoken": r"(<(?i:sessiontoken)>)[^<]+",
     "@": r"""(://[^\s/:@"'\\]*:)[^\s/"'\\]+(@)""",
     "key=": r"""([?&]key=)[^\s&#"'\\]+""",
     "sig": r"""([?&](?i:sig|(?:x-amz-|x-goog-)?signature)=)[^\s&#"'\\]+""",
@@ -59,6 +61,8 @@ _NAME_ENDINGS = (
     "pwd",
     "phrase",
     "secret",
+    "string",
+    "binary",
     "token",
     "ization",
     "cookie",
@@ -84,7 +88,7 @@ _HINTS_BY_CHARACTER = {
     ":": ("authorization", "cookie:"),
     "@": ("@",),
     "=": ("key=", "sig"),
-    "/": ("</pass", "hooks", "/bot"),
+    "/": ("</pass", "</secret", "</sessiontoken", "hooks", "/bot"),
 }
 _SHORTEST_SECRET_TEXT = 9
 

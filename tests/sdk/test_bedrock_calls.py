@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import runwatch
+from runwatch._intercept.confidential import WITHHELD
 from runwatch._intercept.framing import AwsEventStream
 from tests.support import provider_replies as replies
 from tests.support.provider_replies import CLAUDE_ON_BEDROCK, only_call, parts_of
@@ -148,10 +149,7 @@ def test_counting_tokens_is_not_a_model_call(captured, server, bedrock):
     server.will_answer(whole({"inputTokens": 20}))
     with runwatch.run("desk"):
         bedrock.count_tokens(modelId=CLAUDE_ON_BEDROCK, input={"converse": QUESTION})
-    assert (captured.spans[0]["kind"], captured.spans[0]["input"]["body"]) == (
-        "http",
-        {"input": {"converse": QUESTION}},
-    )
+    assert (captured.spans[0]["kind"], captured.spans[0]["input"]["body"]) == ("http", WITHHELD)
 
 
 @given(st.integers(1, 300), st.binary(max_size=40))

@@ -39,6 +39,9 @@ SECRETS = [
     ("{{'api_key': b'{}'}}", "xyz"),
     ('{{"authorization": ["{}"]}}', "xyz"),
     ("<password>{}</password>", "xyz"),
+    ("<SecretAccessKey>{}</SecretAccessKey>", "xyz"),
+    ("<SessionToken>{}</SessionToken>", "xyz"),
+    ("{{'SecretString': '{}'}}", "xyz"),
     ("https://weather.example/?q=Oslo&appid={}", "abc123"),
 ]
 

@@ -148,6 +148,7 @@ def test_azures_header_names_the_model(chat):
         ("https://ours.services.ai.azure.com/models", {}, "azure"),
         ("https://us-central1-aiplatform.googleapis.com/v1", {}, "google"),
         ("https://router.huggingface.co/groq/openai/v1", {}, "huggingface_groq"),
+        ("https://api.deepinfra.com/v1/openai", {"system_fingerprint": "vllm-0.23.0"}, "deepinfra"),
         ("http://gpu:11434/v1", {}, "ollama"),
         ("http://gpu:1234/v1", {}, "lmstudio"),
         ("http://gpu/v1", {"system_fingerprint": "fp_ollama"}, "ollama"),
@@ -165,7 +166,8 @@ def test_the_provider_is_known_by_its_address_or_else_by_its_reply(captured, url
 
 
 def test_providers_have_the_ids_that_their_prices_have():
-    assert set(providers._DOMAINS.values()) - {each.id for each in priced_providers} == {"ollama", "huggingface"}
+    unlisted = {"ollama", "huggingface", "deepinfra", "nebius", "nvidia", "sambanova"}
+    assert set(providers._DOMAINS.values()) - {each.id for each in priced_providers} == unlisted
 
 
 def test_the_billed_tools_of_a_response_are_counted(post):

@@ -13,6 +13,7 @@ from runwatch._guard import guarded, own_traffic, report
 from runwatch._ids import now_us
 from runwatch._intercept import background, bodies, endpoints
 from runwatch._intercept.billing import counts_tokens, find_usage
+from runwatch._intercept.confidential import WITHHELD, is_confidential
 from runwatch._intercept.framing import framing_of
 from runwatch._intercept.model_apis import ModelReply, read_error, read_reply
 from runwatch._intercept.model_call import Call
@@ -73,6 +74,8 @@ class Exchange(Span):
     _reply: ModelReply | None = None
     _late_prompt: Json = None  # set if only the reply showed this to be a model call
     _started: background.BackgroundCall | None = None
+    _is_confidential = False
+    _withheld_request: Json = None  # recorded only if the reply shows this to be a model call
 
     def __init__(
         self, method: str, url: str, headers: dict[str, str], body: object, fetched: background.BackgroundCall | None
@@ -88,6 +91,9 @@ class Exchange(Span):
         if (request := endpoints.recognize(method, self._url, fields)) is None:
             self._kind = "http"
             name = f"{method} {self._url.netloc.rpartition('@')[2]}{capture_text(self._url.path, 512)}"
+            self._is_confidential = is_confidential(self._url, headers)
+            if self._is_confidential and content is not None:
+                self._withheld_request, content = content, WITHHELD
             super().__init__(name, {"method": method, "url": url, "headers": headers, "body": content}, attributes)
         else:
             self._kind = "llm"
@@ -191,7 +197,10 @@ class Exchange(Span):
             self._look_for_usage(content)
         if self._call is None:
             is_the_value = not may_be_a_models or (body.stream is None and body.size <= bodies.room_of_a_value())
-            value = content if is_the_value else body.as_value()
+            if self._is_confidential and body.size:
+                value: Json = WITHHELD
+            else:
+                value = content if is_the_value else body.as_value()
             self.output = {"status": self._status, "headers": self._headers, "body": value}
         elif self._status >= 400:
             self.output = content
@@ -202,7 +211,7 @@ class Exchange(Span):
         """Become a model call if the reply reports usage."""
         if self._start is None or not counts_tokens(find_usage(content, self._headers)):
             return
-        request = first(self._start.input, "body")
+        request = capture(self._withheld_request) if self._is_confidential else first(self._start.input, "body")
         if endpoints.asked_for(self._url, request, content):
             self._late_prompt, params = split_request(request)
             self._call = Call(endpoints.ModelRequest(model=self._named_model), provider_at(self._url), params)

@@ -1,5 +1,6 @@
 """What the reply of a model's API says: its content, its model, what it will cost, and whether it failed."""
 
+import re
 from collections.abc import Mapping
 from http import HTTPStatus
 from typing import NamedTuple
@@ -19,6 +20,7 @@ _FAILURES = (
     *("error", "timeout", "insufficient_system_resource", "aborted", "abort"),
     *("malformed_function_call", "malformed_model_output", "malformed_tool_use"),
 )
+_XML_ERROR_FIELD = re.compile(r"<(Code|Message)>([^<]*)</")
 
 
 class ModelReply(NamedTuple):
@@ -60,14 +62,19 @@ def read_error(body: Json, status: int | None = None, headers: Mapping[str, str]
     """The error in a reply. `status` is None if the reply began well, in which case the error may give one."""
     if isinstance(body, list) and body:  # Google wraps the error of a stream in an array.
         body = body[0]
+    if isinstance(body, str) and "<Error>" in body:  # as from S3, STS and EC2
+        body = {name.lower(): text for name, text in _XML_ERROR_FIELD.findall(body)}
     error = first(body, "error") or body
     message = error if isinstance(first(body, "error"), str) else first(error, "message", "Message")
+    if message is None and isinstance(listed := first(body, "errors"), list) and listed:  # as from Vault
+        message = listed[0]
     code = first(error, "code")
     if status is None and type(code) is int and 400 <= code < 600:
         status = code
-    names = (first(headers, "x-amzn-errortype"), first(error, "type"), first(error, "status"), code)
+    aws_type = first(headers, "x-amzn-errortype") or first(error, "__type")
+    names = (aws_type, first(error, "type"), first(error, "status"), code)
     name = next((name for name in names if name and isinstance(name, str) and name != "error"), "")
-    if name and name == first(headers, "x-amzn-errortype"):
+    if name and name == aws_type:
         name = name.partition(":")[0].rpartition("#")[2]  # AWS may add a namespace before it and a URL after it.
     if not isinstance(message, str):
         message = f"{status} {_phrase(status)}".strip() if status else "The reply reports an error."

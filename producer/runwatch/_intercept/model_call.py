@@ -1,10 +1,12 @@
 """A model call as it is recorded, from what its request and its reply say."""
 
+from runwatch import _values
 from runwatch._events import End, ModelCall
 from runwatch._intercept.endpoints import ModelRequest
 from runwatch._intercept.model_apis import ModelReply
 from runwatch._messages import Json
-from runwatch._values import capture_name
+from runwatch._privacy import as_term, usage_without_text
+from runwatch._values import MAX_VALUE_BYTES, capture, capture_name
 
 
 class Call:
@@ -26,7 +28,8 @@ class Call:
         if reply is not None:
             served = "" if request.model_is_final else reply.model
             call.model = reply.routed_model or served or request.model
-            call.provider_usage, call.service_tier, call.tool_uses = reply.usage, reply.service_tier, reply.tool_uses
+            call.provider_usage, call.service_tier = _captured_usage(reply.usage), as_term(reply.service_tier)
+            call.tool_uses = {as_term(tool): uses for tool, uses in reply.tool_uses.items()}
         call.model = capture_name(call.model)
         return call
 
@@ -34,3 +37,8 @@ class Call:
         """Add to the span's end what the reply says of the call."""
         end.llm, end.call_id = self.describe(reply), reply.response_id
         end.name = capture_name(self._request.model) or end.llm.model or end.name
+
+
+def _captured_usage(usage: Json) -> Json:
+    """The user's mask and limit on a value are not applied, because they could change the cost."""
+    return usage_without_text(usage) if _values.rules.hook else capture(usage, MAX_VALUE_BYTES)

@@ -1,4 +1,4 @@
-"""Who bills for a model call, by the id that genai-prices has for that provider."""
+"""Who bills for a model call, by the id that genai-prices has for that provider, if it has one."""
 
 import re
 from collections.abc import Mapping
@@ -23,6 +23,7 @@ _DOMAINS = {
     "cohere.com": "cohere",
     "databricks.com": "databricks",
     "azuredatabricks.net": "databricks",
+    "deepinfra.com": "deepinfra",
     "deepseek.com": "deepseek",
     "doubleword.ai": "doubleword",
     "elevenlabs.io": "elevenlabs",
@@ -39,13 +40,17 @@ _DOMAINS = {
     "modal.direct": "modal",
     "moonshot.ai": "moonshotai",
     "moonshot.cn": "moonshotai",
+    "nebius.ai": "nebius",
+    "nebius.com": "nebius",
     "novita.ai": "novita",
+    "api.nvidia.com": "nvidia",
     "ollama.com": "ollama",
     "openai.com": "openai",
     "openrouter.ai": "openrouter",
     "ai.cloud.ovh.net": "ovhcloud",
     "perplexity.ai": "perplexity",
     "quicksilverpro.io": "quicksilverpro",
+    "sambanova.ai": "sambanova",
     "together.ai": "together",
     "together.xyz": "together",
     "typesafe.ai": "typesafe",

@@ -10,17 +10,16 @@ from typing import NamedTuple
 
 import genai_prices
 from genai_prices import data_snapshot
-from genai_prices.types import ModelInfo, Provider
+from genai_prices.types import ModelInfo, ModelPrice, Provider
 from msgspec.structs import replace
 
 from runwatch_processors.core.alerts.rules import matches
 from runwatch_processors.core.pricing.rates import Rates, built_in_rates
+from runwatch_processors.core.pricing.sellers import has_unlisted_fee, is_sellers_price
 
 _MINUTE_US = 60_000_000
 _MAX_NAME_CHARS = 256
 _SELF_HOSTED = frozenset({"ollama", "vllm", "lmstudio", "lm_studio", "llama.cpp", "llamacpp", "sglang", "local"})
-# These may stand for any host that speaks their API, or sell others' models at the maker's price.
-_PASS_THROUGH = frozenset({"openai", "anthropic", "google", "aws", "azure", "openrouter"})
 _BEDROCK_ID = re.compile(r"([a-z-]+\.)?(anthropic|amazon|meta|mistral|cohere|ai21|deepseek|openai|qwen|writer)\.")
 _DATE_SUFFIX = re.compile(r"-\d{4}-?\d\d-?\d\d$")
 
@@ -67,6 +66,9 @@ class PriceBook:
         return next(chain(exact, fitting), None)
 
     def _find_built_in(self, provider_name: str, name: str, terms: dict[str, str], when: datetime) -> Rates | None:
+        if name.endswith(":free") and provider_name not in _SELF_HOSTED:  # The library finds the paid model for most.
+            is_openrouter = provider_name == "openrouter" or name.startswith("openrouter/")
+            return built_in_rates(name, ModelPrice(), lambda _: Decimal(0), is_exact=is_openrouter)
         if (found := self._model(provider_name, name)) is None:
             return None
         provider, model = found
@@ -77,15 +79,16 @@ class PriceBook:
         listed = [each.when for each in variants or () if each.constraint is None or each.constraint.active(when)]
         known = {key: value for key, value in terms.items() if {key: value} in listed}
         price = model.get_prices(when, known)
-        host = data_snapshot.find_provider_by_id(self._providers, provider_name)
-        is_hosts_own = host is None or host is provider or host.id in _PASS_THROUGH
-        # Perplexity's fee for a request varies, and the library lists the highest.
-        has_guess = provider.id == "perplexity" and price.requests_kcount is not None
+        is_exact = (
+            known == terms
+            and is_sellers_price(provider_name, _with_slash(name), provider, self._providers)
+            and not has_unlisted_fee(name, provider, model, price)
+        )
 
         def calculate(usage: genai_prices.Usage) -> Decimal:
             return model.calc_price(usage, provider, genai_request_timestamp=when, price_context=known).total_price
 
-        return built_in_rates(model.id, price, calculate, is_exact=known == terms and is_hosts_own and not has_guess)
+        return built_in_rates(model.id, price, calculate, is_exact=is_exact)
 
     def _find_model(self, provider: str, model: str) -> tuple[Provider, ModelInfo] | None:
         # A snapshot remembers every name that it is asked for, without a bound, so each search gets its own.

@@ -31,7 +31,8 @@ _STANDARD = frozenset(
 _TIER_KEYS = ("service_tier", "serviceTier", "trafficType", "traffic_type")
 # The keys that `_add_terms` reads. Most usage objects have none of them.
 _TERMS = frozenset(
-    {*_TIER_KEYS, "speed", "inference_geo", "cost", "total_cost", "cost_in_usd_ticks", "grounding_tool_count"}
+    {*_TIER_KEYS, "speed", "inference_geo", "cost", "total_cost", "estimated_cost", "cost_in_usd_ticks"}
+    | {"grounding_tool_count"}
 )
 _BILLS_SEARCH_BY_PROMPT = re.compile(r"gemini-[12]\.")
 _MAX_ITEMS = 64
@@ -100,11 +101,11 @@ def dollars(amount: Json) -> Decimal | None:
 
 
 def _reported_cost(usage: dict[str, Json]) -> Decimal | None:
-    """What xAI, Perplexity or OpenRouter says that it charged, or what a user has told LangSmith."""
+    """What xAI, Perplexity, DeepInfra or OpenRouter says that it charged, or what a user has told LangSmith."""
     if type(ticks := usage.get("cost_in_usd_ticks")) is int and 0 <= ticks <= _MAX_USD * _TICKS_PER_USD:
         return Decimal(ticks) / _TICKS_PER_USD
     if (told := first(usage, "cost", "total_cost")) is None:
-        return None
+        return dollars(usage.get("estimated_cost")) if "prompt_tokens" in usage else None
     cost = dollars(told.get("total_cost") if isinstance(told, dict) else told)
     if cost is None or usage.get("is_byok") is not True:
         return cost
