@@ -21,6 +21,8 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 REAL_CLICKHOUSE = os.environ.get("RUNWATCH_TEST_CLICKHOUSE", "").rstrip("/")
+# A broker of the tests does too little to repay the CPU that the optimizing compiler takes.
+_QUICK_JVM = {"JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1"}
 
 
 def pytest_addoption(parser):
@@ -43,6 +45,7 @@ def clean_environment(tmp_path_factory):
             patch.delenv(name)
         patch.setenv("RUNWATCH_URL", f"http://127.0.0.1:{free_port()}")
         patch.delenv("TRACEPARENT", raising=False)
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or each of hundreds of processes compiles runwatch
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("no_proxy", "127.0.0.1,localhost")
         yield
@@ -60,7 +63,9 @@ def broker_process(folder, *settings):
         pytest.skip(f"Kafka needs {' and '.join(missing)}. On Debian: apt-get install default-jre-headless maven")
     port = free_port()
     command = [sys.executable, ROOT / "scripts/kafka.py", "--port", port, "--data", folder]
-    process = Process([*command, *(f"--set={one}" for one in settings)], folder / "log", lambda: accepts(port))
+    process = Process(
+        [*command, *(f"--set={one}" for one in settings)], folder / "log", lambda: accepts(port), **_QUICK_JVM
+    )
     process.address = f"127.0.0.1:{port}"
     return process
 

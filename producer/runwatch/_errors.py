@@ -12,11 +12,12 @@ _MAX_CLASSES = 64
 _OWN_ANSWERS = ("starlette.", "werkzeug.", "aiohttp.web", "tornado.web", "rest_framework.", "litestar.", "sanic.")
 
 
-def describe(exception: BaseException) -> Error:
+def describe(exception: BaseException, *, recovered: bool = False) -> Error:
+    """`recovered` means that the program got over an earlier error, so only an explicit `from` can name a cause."""
     import traceback  # slow to import
 
     error_type, message = identity(exception)
-    causes = list(_causes(exception))
+    causes = list(_causes(exception, recovered))
     classes = dict.fromkeys(name for cause in causes for name in class_names(type(cause)))
     return Error(
         type=error_type,
@@ -42,14 +43,17 @@ def identity_of_status(status: int | None) -> tuple[str, str]:
     return "HTTP status", str(status)
 
 
-def chain(exception: BaseException) -> Iterator[BaseException]:
+def chain(exception: BaseException, recovered: bool = False) -> Iterator[BaseException]:
     """The exception, then what led to it. A group leads to its first member."""
     link: BaseException | None = exception
     for _ in range(_MAX_CHAIN):
         if link is None:
             return
         yield link
-        link = link.exceptions[0] if isinstance(link, BaseExceptionGroup) else link.__cause__ or _replaced_by(link)
+        if isinstance(link, BaseExceptionGroup):
+            link = link.exceptions[0]
+        else:
+            link = link.__cause__ or (None if recovered and link is exception else _replaced_by(link))
 
 
 def _replaced_by(exception: BaseException) -> BaseException | None:
@@ -70,9 +74,9 @@ def _replaced_by(exception: BaseException) -> BaseException | None:
     return caught if is_raise_statement and frame is caught.__traceback__.tb_frame else None
 
 
-def _causes(exception: BaseException) -> Iterator[BaseException]:
+def _causes(exception: BaseException, recovered: bool) -> Iterator[BaseException]:
     """The chain, up to a group whose members failed in different ways: no one of them speaks for it."""
-    for link in chain(exception):
+    for link in chain(exception, recovered):
         yield link
         if isinstance(link, BaseExceptionGroup) and len({(type(e), _http_status(e)) for e in link.exceptions}) > 1:
             return

@@ -5,7 +5,7 @@ import signal
 import threading
 from functools import cache
 
-from runwatch import _client, _links, _otel_bridge, _pools, _queues, _responses, _runs, _spans, _timeouts
+from runwatch import _client, _links, _otel_bridge, _pools, _queues, _runs, _spans, _timeouts, _web
 from runwatch._intercept import aiohttp, http_client, httpx, requests
 from runwatch._intercept.exchange import settle_replies
 from runwatch._patching import when_imported
@@ -32,7 +32,7 @@ def _patch() -> None:
         | _queues.PATCHES
         | _timeouts.PATCHES
         | _otel_bridge.PATCHES
-        | _responses.PATCHES
+        | _web.PATCHES
         | httpx.PATCHES
         | requests.PATCHES
         | aiohttp.PATCHES

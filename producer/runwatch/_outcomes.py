@@ -13,6 +13,8 @@ NOT_FAILURES: dict[str, Outcome] = {
     # Pydantic AI waits for a person or another system, or a hook supplies the result.
     **dict.fromkeys(("CallDeferred", "ApprovalRequired"), "ok"),
     **dict.fromkeys(("SkipModelRequest", "SkipToolValidation", "SkipToolExecution"), "ok"),
+    # A Celery task says that its result is not to be kept.
+    "Ignore": "ok",
     # Someone stopped it.
     **dict.fromkeys(("CancelledError", "KeyboardInterrupt", "RunCancelled"), "cancelled"),
     # The client of a web server hung up.

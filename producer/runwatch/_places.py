@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 _BACKGROUND_RUN_S = 600  # then another begins, since a worker may go on for months
 
-_numbers = count()
+next_number = count().__next__  # tells which of two things in this process came first
 
 
 class Work:
@@ -54,13 +54,15 @@ class Place:
     _outer: "Place | None" = None  # what was current before it
     _otel_outer: Any = None  # OpenTelemetry's current span when it became current
     _child_errors: dict[tuple[str, str], str] | None = None
+    _failed_at: int | None = None  # by `next_number`: when a child last failed
+    _has_recovered = False  # whether a model call has since been made, and has worked
     _links = 0  # how many runs of their own have begun beneath it
 
     def __init__(self, run_id: str, span_id: str, *, may_never_arrive: bool = False) -> None:
         self._run_id = run_id
         self._span_id = span_id
         self._may_never_arrive = may_never_arrive
-        self._number = next(_numbers)  # the later of two places is the inner one
+        self._number = next_number()  # the later of two places is the inner one
 
     def _inherit(self, parent: "Place") -> None:
         self._run, self._work, self._owner = parent._run, parent._work, parent._owner

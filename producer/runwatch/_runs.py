@@ -6,7 +6,7 @@ A run is its own, unless it is inside another `runwatch.run` or is given a `trac
 
 from collections.abc import Callable
 
-from runwatch import _client, _context, _links, _responses, _timeouts
+from runwatch import _client, _context, _links, _timeouts, _web
 from runwatch._events import End, Error, Outcome, RunContext
 from runwatch._ids import new_run_id
 from runwatch._patching import package_of
@@ -78,10 +78,10 @@ class Run(Span):
             self._snapshot(self, _read_state(self._state))
 
     def _note_generator(self) -> None:
-        if (frame := _responses.calling_generator()) is None:
+        if (frame := _web.calling_generator()) is None:
             return
-        self._is_response = _responses.is_read_by_server(frame)
-        if (streamed := _responses.streamed_runs.get()) is not None:
+        self._is_response = _web.is_read_by_server(frame)
+        if (streamed := _web.streamed_runs.get()) is not None:
             streamed.append(self)
         if _context.generator_runs.setdefault(id(frame), self) is self:
             self._generator, self._reader = id(frame), id(frame.f_back)
@@ -96,7 +96,7 @@ class Run(Span):
         if (error := self._error) is not None and _timeouts.has_timed_out(exception):
             self._error = timeout_error(error)
         elif error is not None and isinstance(exception, GeneratorExit):
-            error.message = _responses.HUNG_UP
+            error.message = _web.HUNG_UP
 
     def _before_end(self, status: Outcome, exception: BaseException | None) -> None:
         for settle in before_run_ends if self._enclosing_run is None else ():
@@ -155,7 +155,7 @@ def timeout_error(cancellation: Error) -> Error:
 def _is_read_beside(parent: Place | None) -> bool:
     """Whether the caller is a generator, and the current run is another's that the same code reads in turn with it."""
     run = parent._run if parent else None
-    if run is None or run._generator is None or (frame := _responses.calling_generator()) is None:
+    if run is None or run._generator is None or (frame := _web.calling_generator()) is None:
         return False
     is_helper = frame.f_back is None or package_of(frame.f_back) == "contextlib"
     return not is_helper and id(frame) != run._generator and id(frame.f_back) == run._reader

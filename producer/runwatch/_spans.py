@@ -11,7 +11,7 @@ from runwatch._events import MAX_TOKENS, End, Error, Kind, ModelCall, Outcome, R
 from runwatch._guard import guarded
 from runwatch._ids import new_span_id, now_us
 from runwatch._outcomes import outcome_of
-from runwatch._places import Place
+from runwatch._places import Place, next_number
 from runwatch._values import capture, capture_name, capture_text
 
 _REMEMBERED_CHILD_ERRORS = 64
@@ -119,6 +119,9 @@ class Span(Place):
         return outcome_of(exception)
 
     def _before_end(self, status: Outcome, exception: BaseException | None) -> None:
+        if self._kind == "llm" and status == "ok" and self._parent is not None:
+            parent = self._parent._sdk_span or self._parent
+            parent._has_recovered |= parent._failed_at is not None and parent._failed_at < self._number
         if self._run is not None:
             self._run._span_ended(self, raised=exception is not None and status != "ok")
 
@@ -147,9 +150,9 @@ class Span(Place):
 
     def _blame(self, exception: BaseException) -> None:
         """Take the exception as this span's error, and note which child it came from."""
-        error = self._error = _errors.describe(exception)
-        raised_by = self._child_errors or {}
-        identities = [*map(_errors.identity, _errors.chain(exception)), _errors.identity_of_status(error.http_status)]
+        error = self._error = _errors.describe(exception, recovered=self._has_recovered)
+        raised_by, causes = self._child_errors or {}, _errors.chain(exception, self._has_recovered)
+        identities = [*map(_errors.identity, causes), _errors.identity_of_status(error.http_status)]
         error.cause_id = next(filter(None, map(raised_by.get, identities)), self._span_id)
         self._tell_parent((error.type, error.message))
 
@@ -158,6 +161,7 @@ class Span(Place):
             parent = self._parent._sdk_span or self._parent
             recent = list((parent._child_errors or {}).items())[-_REMEMBERED_CHILD_ERRORS:]
             parent._child_errors = dict([*recent, (error_identity, self._span_id)])
+            parent._has_recovered, parent._failed_at = self._has_recovered, next_number()
 
 
 class ToolCall(Span):

@@ -12,7 +12,7 @@ from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 from opentelemetry.trace import SpanKind, StatusCode
 
 from runwatch import _client, _context, _errors, _links, _timeouts
-from runwatch._events import End, Otel, OtelEvent, RunContext, Start
+from runwatch._events import End, Error, Otel, OtelEvent, RunContext, Start
 from runwatch._guard import guarded
 from runwatch._outcomes import outcome_of
 from runwatch._places import Place, Work, current_owner
@@ -88,18 +88,14 @@ class _LiveSpan(Place):
         exception = sys.exception() if id(sys.exception()) != self._exception_at_start else None
         is_failed = end.otel is not None and end.otel.failed
         if exception is not None and not isinstance(exception, Exception) and not is_failed:
-            self._interrupt(end, exception)
+            end.status = outcome_of(exception)
+            end.error = None if end.status == "ok" else _errors.describe(exception)
+        # Only the server knows which span is the agent's, so every span that a timeout cuts off has failed of it.
+        if not self._in_run and (is_failed or end.error) and exception and _timeouts.has_timed_out(exception):
+            end.status, end.error = "failed", timeout_error(end.error or Error())
         if self._link is not None:
             _links.note_exception(exception)
             self._link.end(end)
-
-    def _interrupt(self, end: End, exception: BaseException) -> None:
-        if (outcome := outcome_of(exception)) == "ok":
-            return
-        end.status, end.error = outcome, _errors.describe(exception)
-        # Only the server knows which span is the agent's, so every span that a timeout cuts off has failed of it.
-        if not self._in_run and _timeouts.has_timed_out(exception):
-            end.status, end.error = "failed", timeout_error(end.error)
 
 
 def _described(span: ReadableSpan) -> dict[str, Any]:

@@ -128,3 +128,15 @@ def test_a_failed_call_is_placed_in_the_step_that_made_it(kind, parent, expected
     around = [trace.end("write", error="no")] * (parent == "write")
     run = assemble(trace.end("call", kind=kind, parent=parent, error="no"), *around, trace.end("root", error="no"))
     assert (run.failed_step, run.failed_in) == ("call", expected)
+
+
+@pytest.mark.parametrize(
+    ("error", "error_class"),
+    [
+        (Error(type="BrokenPipeError", classes=["builtins.BrokenPipeError", "builtins.ConnectionError"]), "other"),
+        (Error(type="SoftTimeLimitExceeded"), "timeout"),
+        (Error(type="OpenAIError", message="Missing credentials. Please pass an `api_key`."), "auth"),
+    ],
+)
+def test_classes_of_errors_that_are_easily_mistaken(error, error_class):
+    assert assemble(Trace().end("root", error=error)).error_class == error_class

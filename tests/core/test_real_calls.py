@@ -102,3 +102,16 @@ def test_the_notice_that_resolves_a_budget_alert_has_the_final_figure():
     fired, resolved = stream.alerts
     assert ("spent $1.00" in fired.summary, "spent $15.06" in resolved.summary) == (True, True)
     assert (resolved.value, run.cost_usd) == (15.06, Decimal("15.06"))
+
+
+def test_a_reply_whose_usage_is_all_zeros_has_an_unknown_cost():
+    run = assemble(Trace().call("chat", (0, 0), output="Sunny."))
+    assert (run.cost_usd, run.unpriced_calls) == (None, 1)
+
+
+def test_a_call_keeps_its_tokens_when_a_span_around_it_reports_only_the_cost():
+    trace = Trace()
+    run = assemble(
+        trace.end("outer", kind="llm", llm=ModelCall(cost_usd=0.9), to=3), trace.call("wire", (9, 1), parent="outer")
+    )
+    assert (run.llm_calls, run.input_tokens, run.cost_usd) == (1, 9, Decimal("0.9"))

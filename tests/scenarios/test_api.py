@@ -124,7 +124,7 @@ def test_every_answer_is_what_openapi_says_and_a_run_is_its_row_in_the_view(depl
 
     [row], run = deployment.rows("runs", good.id), deployment.read(f"/api/runs/{good.id}")
     times = {"started_at": "2026-09-21T14:13:20Z", "ended_at": "2026-09-21T14:13:23Z"}
-    assert {name: value for name, value in run.items() if name != "spans"} == row | times
+    assert {name: value for name, value in run.items() if name != "spans"} == row | times | {"is_wrapper": False}
 
 
 @pytest.mark.parametrize("case", recordings.CASES)
@@ -138,7 +138,7 @@ def test_every_recording_can_be_read_and_its_waterfall_adds_up(embedded, case):
         assert sum(span["input_tokens"] for span in tops) == run["input_tokens"]
         assert sum(span["cost_usd"] or 0 for span in tops) == (run["cost_usd"] or 0)
         assert embedded.read(f"/api/runs/{run_id}/why")["failed_step"] == run["failed_step"]
-        assert embedded.get(f"/runs/{run_id}/export").text.count("<template") == run["span_count"]
+        assert embedded.get(f"/runs/{run_id}/export").text.count("<template") == len(run["spans"])
 
 
 def test_failures_are_grouped_and_counted_by_their_step_and_by_the_type_of_a_bug(embedded):

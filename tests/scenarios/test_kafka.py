@@ -41,7 +41,7 @@ def test_the_topic_of_runs_has_the_columns_of_the_view(on_kafka):
 
     [message] = (run for run in published_runs(on_kafka) if run["run_id"] == trace.id)
     assert message.pop("revision") >= 0
-    assert message == row
+    assert message == row | {"is_wrapper": False}
 
 
 def test_any_program_may_write_to_the_topic_and_poison_blocks_nothing(on_kafka):

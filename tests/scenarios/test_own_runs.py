@@ -97,6 +97,15 @@ def test_a_client_that_hangs_up_cancels_the_run_which_has_every_call(deployment,
     assert alerts_where(deployment, f"run_id IN ('{run['run_id']}', '{run['trace_id']}')") == []
 
 
+def test_a_call_that_the_server_makes_for_a_run_is_in_it_or_once_it_has_ended_in_its_background_run(deployment, web):
+    agent = fresh_name()
+    for path in ("dependency", "returned-stream", "task"):
+        assert http.get(f"{web.url}/{path}?agent={agent}").status_code == 200
+
+    expected = [(agent, "u-1", 1), *[(agent, "u-1", 0), (f"{agent} (background)", "u-1", 1)] * 2]
+    runs_where(deployment, f"agent LIKE '{agent}%'", "agent user_id llm_calls", expected)
+
+
 def test_a_health_check_is_kept_but_is_in_no_list_or_rate(deployment, web):
     trace_id = fresh_name()[1:] * 4
     http.get(f"{web.url}/health", headers={"traceparent": f"00-{trace_id}-{'1' * 16}-01"})
@@ -283,3 +292,44 @@ def test_a_stream_without_usage_that_two_instrumentors_describe_is_one_call_and_
     runs_where(deployment, f"environment = '{name}'", "span_count llm_calls unpriced_calls cost_usd", expected)
     [alert] = deployment.sql(f"SELECT * FROM alerts WHERE environment = '{name}'")
     assert (alert["rule"], "with 1 call estimated" in alert["summary"]) == ("run_budget", True)
+
+
+def test_a_hand_off_in_langchain_is_split_and_a_timeout_around_a_framework_fails_its_run(deployment, model):
+    script = """if True:
+        import asyncio, runwatch
+        from langchain.agents import create_agent
+        from openinference.instrumentation.langchain import LangChainInstrumentor
+        from opentelemetry.sdk.trace import TracerProvider
+        from pydantic_ai import Agent, InstrumentationSettings
+        from pydantic_ai.models.function import FunctionModel
+        from runwatch.otel import LiveSpanProcessor
+
+        provider = TracerProvider()
+        provider.add_span_processor(LiveSpanProcessor())
+        LangChainInstrumentor().instrument(tracer_provider=provider)
+        Agent.instrument_all(InstrumentationSettings(tracer_provider=provider))
+
+        def get_weather(city: str) -> str:
+            "Ask the forecaster."
+            return str(create_agent("openai:gpt-4o-mini", name="forecaster").invoke({"messages": [city]}))
+
+        create_agent("openai:gpt-4o-mini", tools=[get_weather], name="boss").invoke({"messages": ["Oslo?"]})
+
+        async def main():
+            async def hang(messages, info):
+                timeout.reschedule(0)
+                await asyncio.sleep(60)
+
+            async with asyncio.timeout(None) as timeout:
+                await Agent(FunctionModel(hang), name="slow").run("Hi")
+
+        asyncio.run(main())
+    """
+    name = fresh_name()
+    env = {"OPENAI_BASE_URL": f"{model.url}/v1", "OPENAI_API_KEY": "none", "RUNWATCH_ENVIRONMENT": name}
+    subprocess.run([sys.executable, "-c", script], env=environment(**deployment.agent_env, **env), capture_output=True)
+
+    expected = [("boss", "ok", ""), ("slow", "failed", "timeout")]
+    boss, _ = runs_where(deployment, f"environment = '{name}'", "agent status error_class", expected)
+    calls = deployment.rows("llm_calls", boss["run_id"], "started_at")
+    assert [call["sub_agent"] for call in calls] == ["boss", "forecaster", "boss"]

@@ -7,7 +7,7 @@ import sys
 import time
 
 import uvicorn
-from fastapi import FastAPI
+from fastapi import BackgroundTasks, Depends, FastAPI
 from fastapi.responses import StreamingResponse
 from opentelemetry import trace
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
@@ -91,4 +91,32 @@ def sync_stream(agent: str):
     return StreamingResponse(words())
 
 
+def ask():
+    with runwatch.llm("gpt-4o") as call:
+        call.usage(input_tokens=1, output_tokens=1)
+
+
+def in_a_run(agent: str):
+    with runwatch.run(agent, user_id="u-1"):
+        yield
+
+
+@app.get("/dependency", dependencies=[Depends(in_a_run)])
+def dependency():
+    ask()
+
+
+@app.get("/returned-stream")
+def returned_stream(agent: str):
+    with runwatch.run(agent, user_id="u-1"):
+        return StreamingResponse(f"{ask()}" for _ in range(1))
+
+
+@app.get("/task")
+def task(agent: str, tasks: BackgroundTasks):
+    with runwatch.run(agent, user_id="u-1"):
+        tasks.add_task(ask)
+
+
+runwatch.init()
 uvicorn.run(app, port=port, log_level="warning")

@@ -362,3 +362,23 @@ def test_importing_the_sdk_imports_nothing_heavy():
     loaded = python("import runwatch, sys; print(*sys.modules)").stdout.split()
     heavy = {"asyncio", "confluent_kafka", "http.client", "logging", "ssl", "runwatch_processors", "pydantic"}
     assert ("runwatch" in loaded, heavy & set(loaded)) == (True, set())
+
+
+@pytest.mark.parametrize(("fallback_works", "http_status"), [(True, None), (False, 429)])
+def test_an_error_that_a_fallback_got_over_is_not_the_cause_of_the_next(captured, fallback_works, http_status):
+    class RateLimitError(Exception):
+        status_code = 429
+
+    with pytest.raises(ValueError, match="no citation"), runwatch.run("desk"), runwatch.step("answer"):
+        try:
+            with runwatch.llm("first"):
+                raise RateLimitError
+        except RateLimitError:
+            if fallback_works:
+                with runwatch.llm("fallback"):
+                    pass
+            raise ValueError("no citation")  # noqa: B904 - as people write it
+
+    step, run = captured.span("answer"), captured.span("desk")
+    assert step["error"].get("http_status") == run["error"].get("http_status") == http_status
+    assert step["error"]["cause_id"] == (step if fallback_works else captured.span("first"))["span_id"]

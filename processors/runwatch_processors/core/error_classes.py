@@ -8,7 +8,7 @@ is made of the program's own words: "no such table: rate_limits" is no rate limi
 import re
 
 from runwatch._events import Error
-from runwatch_processors.core.error_types import LONGEST_NAME, carries_a_report, class_of_type
+from runwatch_processors.core.error_types import LONGEST_NAME, carries_a_report, class_of_type, short_name
 
 # The provider answered with an error, so it charged nothing.
 REFUSALS = frozenset({"rate_limit", "auth", "bad_request", "context_length", "server_error"})
@@ -38,7 +38,7 @@ _TOO_LONG = _phrases(
 )
 _BAD_KEY = _phrases(
     r"(invalid|incorrect|missing|expired)[ _](x-)?api[ _-]key|api[ _-]key[ _](is )?(not valid|invalid|expired|missing)"
-    r"|invalid_auth|invalid_grant|token (has |is )?expired"
+    r"|missing credentials|api_key client option must be set|invalid_auth|invalid_grant|token (has |is )?expired"
 )
 _RATE_LIMITED = _phrases(
     r"rate[ _-]?limit(ed|[ _](exceeded|reached|error|hit))|(hit|exceeded?|reached) (\w+ ){0,3}rate limit|^rate limit$"
@@ -98,6 +98,8 @@ def classify(error: Error) -> str:
     message = error.message[:_SEARCHED_CHARS].strip()
     names = _type_names(error, message)
     is_readable = not names or carries_a_report(names[0])
+    if names and short_name(names[0]) == "BrokenPipeError":  # its base says network, but it may be a process's pipe
+        return "other"
     by_type = next(filter(None, map(class_of_type, names)), None)
     if by_type is None and is_readable and (code := _AWS_CODE.search(message)):
         by_type = class_of_type(f"botocore.{code[1][0].upper()}{code[1][1:]}")

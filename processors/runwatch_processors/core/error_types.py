@@ -21,13 +21,13 @@ _NAMES = _names(
     "ForbiddenError AccessDeniedException ExpiredTokenException UnrecognizedClientException NoCredentialsError "
     "PartialCredentialsError NoAuthTokenError UnauthorizedSSOTokenError DefaultCredentialsError AI_LoadAPIKeyError "
     "ModelPermissionDeniedError OpenAIPermissionDeniedError LangSmithAuthError",
-    timeout="ETIMEDOUT ESOCKETTIMEDOUT TimeoutExpired",
-    network="ConnectionRefusedError ConnectionResetError ConnectionAbortedError BrokenPipeError gaierror herror "
+    timeout="ETIMEDOUT ESOCKETTIMEDOUT TimeoutExpired SoftTimeLimitExceeded TimeLimitExceeded",
+    network="ConnectionRefusedError ConnectionResetError ConnectionAbortedError gaierror herror "
     "ConnectError NetworkError ProxyError RemoteProtocolError RemoteDisconnected ServerDisconnectedError "
     "ClientConnectorError ClientConnectorDNSError ClientConnectorCertificateError ClientConnectorSSLError "
     "ClientConnectionResetError ChunkedEncodingError ConnectionClosedError SMTPConnectError SMTPServerDisconnected "
     "SSLError SSLCertVerificationError SSLEOFError SSLSyscallError SSLZeroReturnError ConnectException "
-    "UnknownHostException ECONNREFUSED ECONNRESET ENOTFOUND EAI_AGAIN EHOSTUNREACH ENETUNREACH EPIPE UND_ERR_SOCKET",
+    "UnknownHostException ECONNREFUSED ECONNRESET ENOTFOUND EAI_AGAIN EHOSTUNREACH ENETUNREACH UND_ERR_SOCKET",
     bad_request="INVALID_ARGUMENT NOT_FOUND invalid_request_error not_found_error model_not_found request_too_large "
     "BadRequestError UnprocessableEntityError ModelNotFoundError ModelInvalidRequestError OpenAIInvalidRequestError "
     "OpenAIModelNotFoundError",
@@ -65,7 +65,7 @@ _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 # Types that say only that a server or a client reported an error. Its message has the rest.
 _REPORT = re.compile(
     r"(?!FastAPI)\w*(API|Api|HTTP|Http)(Status|Call)?Error|HttpResponseError|AI_RetryError|AxiosError|URLError"
-    r"|ChatGoogleGenerativeAIError"
+    r"|ChatGoogleGenerativeAIError|OpenAIError"
 )
 _REPORT_IN_CLIENTS = re.compile(r"(Client|ClientResponse|EventStream|MaxRetry|Response)Error|ValidationException")
 _PROVIDERS_CODE = re.compile(r"[a-z]+(_[a-z]+)*_(error|exceeded)|FAILED_PRECONDITION")

@@ -52,9 +52,10 @@ def _with_numbers(call: Span, twins: list[Span]) -> Span:
     informed = [twin for twin in twins if twin.is_metered] or [twin for twin in twins if twin.is_estimated] or [call]
     # A twin with only an estimate may have seen a billable part that a priced one further out knows nothing of.
     best = min(informed, key=lambda twin: (twin.cost_status != "reported", not _has_amount(twin)))
+    counted = best if best.has_usage else next((twin for twin in informed if twin.has_usage), best)
     return msgspec.structs.replace(
         call,
-        **{name: getattr(best, name) for name in _NUMBERS},
+        **{name: getattr(counted if name.endswith("_tokens") else best, name) for name in _NUMBERS},
         provider=best.provider or call.provider,
         call_id=next((twin.call_id for twin in twins if twin.call_id), ""),
         first_token_ms=next((twin.first_token_ms for twin in twins if twin.first_token_ms is not None), None),

@@ -37,6 +37,8 @@ def add_model_call(span: Span, call: ModelCall, prices: PriceBook, http_status: 
     span.provider, span.model = call.provider, call.model
     span.params, span.first_token_ms = as_text(call.params), call.first_token_ms
     usage, bill = read_bill(call)
+    if usage is not None and usage.input_tokens == usage.output_tokens == 0 and span.output and not bill.details:
+        usage = None  # no model answers without tokens: a server that does not count them has filled in zeros
     if usage is not None:
         span.input_tokens, span.output_tokens = usage.input_tokens, usage.output_tokens
         span.cache_read_tokens, span.cache_write_tokens = usage.cache_read_tokens, usage.cache_write_tokens

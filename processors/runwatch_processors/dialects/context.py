@@ -110,3 +110,12 @@ def _as_tags(tags: Json) -> list[str]:
     if isinstance(tags := parsed(tags), str):
         tags = tags.split(", ")  # as LangSmith joins them
     return [tag for tag in tags if isinstance(tag, str)] if isinstance(tags, list) else []
+
+
+def is_langchain_agent(span: OtelSpan) -> bool:
+    """`create_agent(name=...)` names its graph, and puts that name in the metadata of every span of the graph."""
+    names = (span.attributes.get(f"{prefix}lc_agent_name") for prefix in ("langsmith.metadata.", _LANGFUSE_OWN))
+    if any(isinstance(name, str) and name.strip('"') == span.name for name in names):
+        return True
+    text = span.attributes.get("metadata")
+    return isinstance(text, str) and "lc_agent_name" in text and first(parsed(text), "lc_agent_name") == span.name

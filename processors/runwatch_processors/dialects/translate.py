@@ -10,7 +10,7 @@ from runwatch._tracestate import CONTEXT_ATTRIBUTE
 from runwatch._wire import as_text
 from runwatch_processors.dialects import claude_code, content, logfire
 from runwatch_processors.dialects.adk import ADK
-from runwatch_processors.dialects.context import read_context
+from runwatch_processors.dialects.context import is_langchain_agent, read_context
 from runwatch_processors.dialects.genai import GENAI, INPUT, OUTPUT, TOOL_USES, Dialect, dig_older_forms, message_event
 from runwatch_processors.dialects.langfuse import LANGFUSE
 from runwatch_processors.dialects.langsmith import LANGSMITH
@@ -32,6 +32,8 @@ def translate_span(span: OtelSpan) -> list[Event]:
         return [log]
     dialect = _dialect_of(span)
     kind = dialect.kind(span)
+    if kind == "step" and dialect is not GENAI and is_langchain_agent(span):
+        kind = "agent"
     if dialect.dig is not None:
         dialect.dig(span, kind)
     dig_older_forms(span, kind)

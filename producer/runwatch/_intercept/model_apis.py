@@ -78,6 +78,8 @@ def read_error(body: Json, status: int | None = None, headers: Mapping[str, str]
         name = name.partition(":")[0].rpartition("#")[2]  # AWS may add a namespace before it and a URL after it.
     if not isinstance(message, str):
         message = f"{status} {_phrase(status)}".strip() if status else "The reply reports an error."
+    elif status == 404 and "not_found" not in name.lower() and "not found" not in message.lower():
+        message = f"404 Not Found: {message}"  # the diagnosis tells it from a malformed request by its words
     return Error(
         type=capture_name(name or ("HTTPError" if status else "ModelError")),
         message=capture_text(message, 2000),

@@ -43,13 +43,14 @@ def reprice(
 
     digest = None if config is None else digest_of(read_config(config).prices)
     models: dict[str, ModelChange] = {}
-    runs = 0
+    runs, has_calls = 0, False
     for page in _pages(_microseconds(since), digest, None if dry_run else _gateway()):
-        runs += len(page.run_ids)
+        runs, has_calls = runs + len(page.run_ids), True
         for model, change in page.models.items():
             models[model] = models.get(model, ModelChange()) + change
     if not runs:
-        print("No cost differs from the server's prices. It reads them when it starts.")
+        same = "No cost differs from the server's prices. It reads them when it starts."
+        print(same if has_calls else "No model call is stored for that period.")
         return
     total = sum(models.values(), ModelChange())
     if models:

@@ -57,7 +57,10 @@ _BAD_CERTIFICATE = Cause(
 # By class: what an error's type or message says when the class's own words would mislead. The type comes first.
 _NARROWER = {
     "rate_limit": (OUT_OF_QUOTA, _NO_QUOTA),
-    "auth": (re.compile(r"^\S*\b((No|Partial|Default)Credentials|NoAuthToken|AI_LoadAPIKey)Error "), _NO_CREDENTIALS),
+    "auth": (
+        re.compile(r"^\S*\b((No|Partial|Default)Credentials|NoAuthToken|AI_LoadAPIKey|OpenAI)Error "),
+        _NO_CREDENTIALS,
+    ),
     "bad_request": (
         re.compile(
             r"^\S*not_?found(_?error|exception)? |^\S* not found|\bmodel_not_found\b|\b404 (client|not)"
