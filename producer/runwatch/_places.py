@@ -87,7 +87,10 @@ class Place:
 
 
 class Handover(Place):
-    """It is current in a thread or task that has taken an item from a queue. It knows both by their ids."""
+    """It is current in a thread or task that was handed a run's work, by a queue or by a web server.
+
+    It knows a queue and an item by their ids.
+    """
 
     def __init__(self, previous: Place | None) -> None:
         super().__init__("", "")

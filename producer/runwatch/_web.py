@@ -13,7 +13,7 @@ from typing import Any
 
 from runwatch import _context
 from runwatch._patching import Patch, package_of, wrap
-from runwatch._places import Place
+from runwatch._places import Handover, Place
 from runwatch._spans import cancel_open_spans
 
 HUNG_UP = "The client hung up."
@@ -44,8 +44,9 @@ def is_read_by_server(generator: FrameType) -> bool:
 
 @contextmanager
 def _at(place: Place | None) -> Iterator[None]:
-    outside = _context.current.get()
-    _context.activate(place)
+    outside, handover = _context.current.get(), Handover(place)
+    handover._otel_outer = _context.current_otel_span()  # the request's span, which is not inside the place
+    _context.activate(handover)
     try:
         yield
     finally:

@@ -108,6 +108,7 @@ def test_a_call_that_the_server_makes_for_a_run_is_in_it_or_once_it_has_ended_in
 
 def test_a_health_check_is_kept_but_is_in_no_list_or_rate(deployment, web):
     trace_id = fresh_name()[1:] * 4
+    counted = deployment.metric("runwatch_runs_total", environment=web.environment, status="ok")
     http.get(f"{web.url}/health", headers={"traceparent": f"00-{trace_id}-{'1' * 16}-01"})
 
     eventually(
@@ -117,7 +118,7 @@ def test_a_health_check_is_kept_but_is_in_no_list_or_rate(deployment, web):
     assert (request["is_wrapper"], request["environment"]) == (True, web.environment)
     assert deployment.rows("runs", trace_id) == []
     assert trace_id not in deployment.get("/api/runs").text + deployment.get("/runs").text
-    assert deployment.metric("runwatch_runs_total", environment=web.environment, status="ok") == 0
+    assert deployment.metric("runwatch_runs_total", environment=web.environment, status="ok") == counted
 
 
 SERVES = """
