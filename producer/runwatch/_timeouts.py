@@ -6,6 +6,7 @@ the time has run out.
 
 import sys
 from collections.abc import Awaitable, Callable, Iterator
+from types import FrameType
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -22,7 +23,20 @@ def has_timed_out(exception: BaseException) -> bool:
         return False
     if "deadline exceeded" in str(exception):  # anyio gives its reason
         return True
-    return asyncio._get_running_loop() is not None and asyncio.current_task() in _timed_out
+    if not _timed_out or (loop := asyncio._get_running_loop()) is None:
+        return False
+    if asyncio.current_task() in _timed_out:
+        return True
+    from traceback import walk_tb  # slow to import
+
+    # A task that is unwinding may cancel another by hand and wait for it, or hand it the exception to raise.
+    passed = {frame for frame, _ in walk_tb(exception.__traceback__)}
+    for task, causes in [(task, list(causes)) for task, causes in list(_timed_out.items()) if task.get_loop() is loop]:
+        if not passed.isdisjoint(_frames(task)):
+            return True
+        for cause in causes:
+            _mark(task._fut_waiter, cause)
+    return asyncio.current_task() in _timed_out
 
 
 @guarded
@@ -38,11 +52,16 @@ def _mark(future: object, cause: int) -> None:
 
 
 def _task_group_members(task: Any) -> Iterator[object]:
-    coroutine = task.get_coro()
-    while (frame := getattr(coroutine, "cr_frame", None)) is not None:
+    for frame in _frames(task):
         for value in list(frame.f_locals.values()):
             if type(value) is sys.modules["asyncio"].TaskGroup and value._parent_task is task:
                 yield from value._tasks
+
+
+def _frames(task: Any) -> Iterator[FrameType]:
+    coroutine = task.get_coro()
+    while (frame := getattr(coroutine, "cr_frame", None)) is not None:
+        yield frame
         coroutine = coroutine.cr_await
 
 

@@ -18,6 +18,15 @@ async def agent():
         await asyncio.sleep(60)
 
 
+async def cancelled_by_hand():
+    task = asyncio.create_task(agent())
+    try:
+        await asyncio.wait([task])
+    finally:
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
+
+
 async def by_wait_for(work=agent):
     await asyncio.wait_for(work(), 0.01)
 
@@ -54,6 +63,7 @@ async def in_a_group():
         with_two_that_expire_together,
         lambda: by_timeout(lambda: asyncio.gather(agent())),
         lambda: by_timeout(in_a_group),
+        lambda: by_timeout(cancelled_by_hand),
         lambda: by_wait_for(in_a_group),
         lambda: by_wait_for(lambda: asyncio.wait_for(agent(), 60)),
     ],
