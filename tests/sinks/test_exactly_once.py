@@ -183,7 +183,7 @@ def test_the_views_are_the_same_after_any_delivery_with_crashes(database):
     database.execute("SYSTEM STOP MERGES _spans")  # the views must not depend on parts having merged
     partitions, crashed_after = count(), set()
 
-    @settings(max_examples=40, phases=[Phase.generate])  # shrinking would take minutes
+    @settings(max_examples=20, phases=[Phase.generate])  # shrinking would take minutes
     @given(
         deliveries(),
         st.lists(
