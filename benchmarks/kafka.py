@@ -4,7 +4,7 @@ from contextlib import ExitStack, closing
 
 from benchmarks import ingest, servers, workload
 from benchmarks.report import Rounds
-from runwatch_sinks.clickhouse import Address, Connection
+from runwatch_sinks.clickhouse.connection import Address, Connection
 
 _SPANS = 100_000
 # From the end of the first commit to the end of the last, so that starting and joining the group do not count.

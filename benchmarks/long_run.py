@@ -13,12 +13,12 @@ from playwright.sync_api import sync_playwright
 
 from benchmarks import servers
 from benchmarks.report import Rounds, milliseconds
-from runwatch._events import End, Event, ModelCall, Start, Usage
-from runwatch_processors.core.assembler import Assembler
+from runwatch._model.events import End, Event, ModelCall, Start, Usage
+from runwatch_processors.core.assembly.assembler import Assembler
 from runwatch_processors.core.pricing import PriceBook
 from runwatch_processors.core.records import Record
-from runwatch_processors.core.silence import Patience
-from runwatch_server.config import Config
+from runwatch_processors.core.timers import Patience
+from runwatch_server.config.schema import Config
 from scripts.screenshots import QUIET
 
 _ROOT = "f" * 16

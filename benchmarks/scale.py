@@ -17,8 +17,8 @@ from benchmarks.long_run import send
 from benchmarks.memory import MOST_MIB, peak_memory_mib
 from benchmarks.report import Rounds, milliseconds, show
 from benchmarks.servers import Server
-from runwatch._events import Start
-from runwatch_sinks.clickhouse import Address, Connection
+from runwatch._model.events import Start
+from runwatch_sinks.clickhouse.connection import Address, Connection
 
 _SEED_SPANS, _COPIES, _COPIES_PER_INSERT = 10_000, 1000, 25
 _OPEN_RUNS = 100_000

@@ -4,7 +4,7 @@ import json
 
 import msgspec
 
-from runwatch._events import Event
+from runwatch._model.events import Event
 
 if __name__ == "__main__":
     heading = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "A runwatch event, version 1"}

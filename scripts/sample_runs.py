@@ -10,7 +10,19 @@ from typing import Any
 
 import msgspec
 
-from runwatch._events import End, Error, Event, Heartbeat, Kind, Log, ModelCall, RunContext, Snapshot, Start, Usage
+from runwatch._model.events import (
+    End,
+    Error,
+    Event,
+    Heartbeat,
+    Kind,
+    Log,
+    ModelCall,
+    RunContext,
+    Snapshot,
+    Start,
+    Usage,
+)
 
 _RATE_LIMIT = "Rate limit reached for gpt-4o on tokens per min: limit 30000, used 28410. Please try again in 4.2s."
 _TOO_LONG = "prompt is too long: 214388 tokens > 200000 maximum"

@@ -7,8 +7,8 @@ import msgspec
 import pytest
 from hypothesis import HealthCheck, settings
 
-from runwatch_sinks import schema
-from runwatch_sinks.clickhouse import Address, Connection
+from runwatch_sinks.clickhouse import schema
+from runwatch_sinks.clickhouse.connection import Address, Connection
 from scripts.kafka import missing_programs
 from tests.support import clickhouse_http
 from tests.support.deployments import Embedded, OnKafka

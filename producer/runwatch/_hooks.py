@@ -5,10 +5,11 @@ import signal
 import threading
 from functools import cache
 
-from runwatch import _client, _links, _otel_bridge, _pools, _queues, _runs, _spans, _timeouts, _web
+from runwatch._delivery import client
 from runwatch._intercept import aiohttp, http_client, httpx, requests
 from runwatch._intercept.exchange import settle_replies
 from runwatch._patching import when_imported
+from runwatch._tracing import links, otel_bridge, pools, queues, runs, spans, timeouts, web
 
 _forking = threading.local()
 
@@ -18,7 +19,7 @@ def install(*, handle_sigterm: bool) -> None:
     # A handler of the host's is left alone. Process 1 ignores the signal by default, and so must we. A worker of
     # multiprocessing has to die when its pool says so, which a handler written in Python cannot promise.
     is_unhandled = signal.getsignal(signal.SIGTERM) is signal.SIG_DFL and os.getpid() != 1
-    is_main = threading.current_thread() is threading.main_thread() and not _client.is_worker()
+    is_main = threading.current_thread() is threading.main_thread() and not client.is_worker()
     if handle_sigterm and is_unhandled and is_main:
         signal.signal(signal.SIGTERM, _on_sigterm)
     elif not handle_sigterm and is_main:
@@ -28,18 +29,18 @@ def install(*, handle_sigterm: bool) -> None:
 @cache
 def _patch() -> None:
     when_imported(
-        _pools.PATCHES
-        | _queues.PATCHES
-        | _timeouts.PATCHES
-        | _otel_bridge.PATCHES
-        | _web.PATCHES
+        pools.PATCHES
+        | queues.PATCHES
+        | timeouts.PATCHES
+        | otel_bridge.PATCHES
+        | web.PATCHES
         | httpx.PATCHES
         | requests.PATCHES
         | aiohttp.PATCHES
         | http_client.PATCHES
     )
-    _client.before_close += settle_replies, _links.note_crash
-    _runs.before_run_ends.append(settle_replies)
+    client.before_close += settle_replies, links.note_crash
+    runs.before_run_ends.append(settle_replies)
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(before=_hold_sigterm, after_in_parent=_release_sigterm, after_in_child=_reset_in_child)
 
@@ -68,7 +69,7 @@ def _on_sigterm(number: int, frame: object) -> None:
         return  # a later handler is calling the one that it replaced, and the process is that handler's to end
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     try:
-        _spans.cancel_open_spans("SIGTERM", "The process was told to terminate.")
-        _client.close()
+        spans.cancel_open_spans("SIGTERM", "The process was told to terminate.")
+        client.close()
     finally:
         signal.raise_signal(signal.SIGTERM)

@@ -11,15 +11,17 @@ from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 from opentelemetry.trace import SpanKind, StatusCode
 
-from runwatch import _client, _context, _errors, _links, _timeouts
-from runwatch._events import End, Error, Otel, OtelEvent, RunContext, Start
+from runwatch._capture import errors
+from runwatch._capture.values import capture, capture_name, capture_text
+from runwatch._delivery import client
 from runwatch._guard import guarded
-from runwatch._outcomes import outcome_of
-from runwatch._places import Place, Work, current_owner
-from runwatch._runs import timeout_error
-from runwatch._tracestate import CONTEXT_ATTRIBUTE, Membership
-from runwatch._values import capture, capture_name, capture_text
-from runwatch._wire import as_text
+from runwatch._model.events import End, Error, Otel, OtelEvent, RunContext, Start
+from runwatch._model.outcomes import outcome_of
+from runwatch._model.tracestate import CONTEXT_ATTRIBUTE, Membership
+from runwatch._model.wire import as_text
+from runwatch._tracing import context, links, timeouts
+from runwatch._tracing.places import Place, Work, current_owner
+from runwatch._tracing.runs import timeout_error
 
 __all__ = ["LiveSpanProcessor"]
 
@@ -31,45 +33,45 @@ class LiveSpanProcessor(SpanProcessor):
     """Sends each span when it starts as well as when it ends, with heartbeats. It needs no exporter."""
 
     def __init__(self) -> None:
-        _client.settings()  # sets the SDK up now, which is likely to be in the main thread
+        client.settings()  # sets the SDK up now, which is likely to be in the main thread
 
     @guarded
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
-        if not _client.is_enabled() or span.context.span_id in _context.live_otel_spans:
+        if not client.is_enabled() or span.context.span_id in context.live_otel_spans:
             return
-        is_root = span.parent is None and span.kind not in _ENTRY_KINDS and not _context.membership_of(span.context)
-        link = _links.Link(_context.exec_place()) if is_root and _context.exec_place() else None
+        is_root = span.parent is None and span.kind not in _ENTRY_KINDS and not context.membership_of(span.context)
+        link = links.Link(context.exec_place()) if is_root and context.exec_place() else None
         if link is not None:
             span.set_attribute(CONTEXT_ATTRIBUTE, as_text(RunContext(parent_run_id=link.parent_run_id)))
         start = Start(**_described(span), time_us=(span.start_time or 0) // 1000)
-        _context.live_otel_spans[span.context.span_id] = _LiveSpan(span, start, link)
-        _client.record(start)
+        context.live_otel_spans[span.context.span_id] = _LiveSpan(span, start, link)
+        client.record(start)
         if link is not None:
             link.begin(start)
 
     @guarded
     def on_end(self, span: ReadableSpan) -> None:
-        place = _context.live_otel_spans.pop(span.context.span_id, None)
-        if not _client.is_enabled():
+        place = context.live_otel_spans.pop(span.context.span_id, None)
+        if not client.is_enabled():
             return
         started_us, ended_us = (span.start_time or 0) // 1000, (span.end_time or 0) // 1000
         end = End(**_described(span), started_us=started_us, time_us=ended_us)
         if isinstance(place, _LiveSpan):
             place.finish(end)
-        _client.record(end)
+        client.record(end)
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
-        return _client.flush(timeout_millis / 1000)
+        return client.flush(timeout_millis / 1000)
 
 
 class _LiveSpan(Place):
     """An open span of OpenTelemetry's, as the parent of the SDK's own."""
 
-    def __init__(self, span: Span, start: Start, link: _links.Link | None) -> None:
+    def __init__(self, span: Span, start: Start, link: links.Link | None) -> None:
         super().__init__(start.run_id, start.span_id)
         self._link = link
         self._exception_at_start = id(sys.exception())
-        parent = _context.live_otel_spans.get(int(start.parent_id or "0", 16)) or _context.parent()
+        parent = context.live_otel_spans.get(int(start.parent_id or "0", 16)) or context.parent()
         if parent is not None and parent._run_id == start.run_id:
             self._inherit(parent)
             self._sdk_span = parent._sdk_span if isinstance(parent, _LiveSpan) else parent if parent._span_id else None
@@ -89,19 +91,19 @@ class _LiveSpan(Place):
         is_failed = end.otel is not None and end.otel.failed
         if exception is not None and not isinstance(exception, Exception) and not is_failed:
             end.status = outcome_of(exception)
-            end.error = None if end.status == "ok" else _errors.describe(exception)
+            end.error = None if end.status == "ok" else errors.describe(exception)
         # Only the server knows which span is the agent's, so every span that a timeout cuts off has failed of it.
-        if not self._in_run and (is_failed or end.error) and exception and _timeouts.has_timed_out(exception):
+        if not self._in_run and (is_failed or end.error) and exception and timeouts.has_timed_out(exception):
             end.status, end.error = "failed", timeout_error(end.error or Error())
         if self._link is not None:
-            _links.note_exception(exception)
+            links.note_exception(exception)
             self._link.end(end)
 
 
 def _described(span: ReadableSpan) -> dict[str, Any]:
-    settings = _client.settings()
+    settings = client.settings()
     parent_id = f"{span.parent.span_id:016x}" if span.parent else ""
-    membership = _context.membership_of(span.context) or Membership(f"{span.context.trace_id:032x}", "", "")
+    membership = context.membership_of(span.context) or Membership(f"{span.context.trace_id:032x}", "", "")
     parent_in_run = membership.parent_in_run(parent_id)
     return {
         "run_id": membership.run_id,

@@ -11,8 +11,9 @@ from typing import Any
 
 import msgspec
 
-from runwatch import _client, _wire
-from runwatch._events import Event
+from runwatch._delivery import client
+from runwatch._model import wire
+from runwatch._model.events import Event
 
 __all__ = ["Capture", "capture"]
 
@@ -35,7 +36,7 @@ class Capture:
         return found[0]
 
     def _record(self, event: Event) -> None:
-        sent = msgspec.json.decode(_wire.encode(event))
+        sent = msgspec.json.decode(wire.encode(event))
         self.events.append({name: getattr(event, name) for name in ("kind", "status") if hasattr(event, name)} | sent)
 
 
@@ -43,5 +44,5 @@ class Capture:
 def capture() -> Iterator[Capture]:
     """Collect the events of every thread, in place of sending them."""
     captured = Capture()
-    with _client.diverted(captured._record):
+    with client.diverted(captured._record):
         yield captured

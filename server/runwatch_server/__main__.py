@@ -8,11 +8,11 @@ from runwatch_server.problems import Problem, require_extra
 def main() -> None:
     try:
         if sys.argv[1:2] == ["exec"]:  # it runs where the agent does, so it needs no extra
-            from runwatch_server.commands.execute import execute
+            from runwatch_server.cli.commands.execute import execute
 
             sys.exit(execute(sys.argv[2:]))
         require_extra("local" if sys.argv[1:2] in (["up"], ["demo"]) and "--remote" not in sys.argv else "server")
-        from runwatch_server.cli import app
+        from runwatch_server.cli.app import app
 
         app(prog_name="runwatch")
     except Problem as problem:

@@ -7,10 +7,10 @@ from decimal import Decimal
 
 import msgspec
 
-from runwatch._messages import Json, first, parsed, split_request
-from runwatch._wire import as_text
+from runwatch._model.messages import Json, first, parsed, split_request
+from runwatch._model.wire import as_text
+from runwatch_processors.analysis.diagnosis.verdict import Diagnosis
 from runwatch_processors.core import wording
-from runwatch_processors.core.diagnosis.verdict import Diagnosis
 
 # So that no status is told by colour alone.
 MARKS = {

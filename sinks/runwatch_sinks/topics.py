@@ -8,13 +8,13 @@ from confluent_kafka import KafkaError, KafkaException, TopicCollection
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
 from confluent_kafka.cimpl import NewTopic
 
-from runwatch import _kafka
-from runwatch._cluster import Cluster
-from runwatch._transport import Undelivered
-from runwatch._wire import cut
-from runwatch_processors.core.reports import RunSummary
+from runwatch._model import kafka
+from runwatch._model.cluster import Cluster
+from runwatch._model.transport import Undelivered
+from runwatch._model.wire import cut
+from runwatch_processors.analysis.reports import RunSummary
 from runwatch_processors.core.rows import RunRow
-from runwatch_processors.pipeline import Unavailable
+from runwatch_processors.stream.pipeline import Unavailable
 from runwatch_sinks.times import moment
 
 _TIMEOUT_S = 5
@@ -36,7 +36,7 @@ class Topics(msgspec.Struct, frozen=True):
 
     @property
     def events(self) -> str:
-        return _kafka.events_topic(self.prefix)
+        return kafka.events_topic(self.prefix)
 
     @property
     def runs(self) -> str:
@@ -48,13 +48,13 @@ class Topics(msgspec.Struct, frozen=True):
 
     def create(self, partitions: int, replicas: int) -> int:
         """Create what is missing, and set what runwatch relies on. Returns the number of partitions."""
-        admin = AdminClient(_kafka.client_config(self.cluster))
+        admin = AdminClient(kafka.client_config(self.cluster))
         existing = self._partition_counts(admin)
         partitions = existing.get(self.events, partitions)
         # The time of append is the clock on which silence is judged.
         config = {
             "message.timestamp.type": "LogAppendTime",
-            "max.message.bytes": str(_kafka.max_record_bytes(self.max_event_bytes)),
+            "max.message.bytes": str(kafka.max_record_bytes(self.max_event_bytes)),
         }
         for topic, count in ((self.events, partitions), (self.runs, partitions), (self.alerts, 1)):
             try:
@@ -69,7 +69,7 @@ class Topics(msgspec.Struct, frozen=True):
 
     def count_partitions(self) -> int:
         """The topics are created alike, so one that differs has been altered."""
-        counts = self._partition_counts(AdminClient(_kafka.client_config(self.cluster)))
+        counts = self._partition_counts(AdminClient(kafka.client_config(self.cluster)))
         if missing := [topic for topic in (self.events, self.runs, self.alerts) if topic not in counts]:
             raise Unavailable(f"Kafka at {self.cluster} has no topic {missing[0]}. Run `runwatch migrate`.")
         if counts[self.events] != counts[self.runs]:
@@ -78,7 +78,7 @@ class Topics(msgspec.Struct, frozen=True):
 
     def events_id(self) -> str:
         """Differs if the topic has been deleted and created again."""
-        admin = AdminClient(_kafka.client_config(self.cluster))
+        admin = AdminClient(kafka.client_config(self.cluster))
         try:
             return str(admin.describe_topics(TopicCollection([self.events]))[self.events].result(30).topic_id)
         except KafkaException as error:
@@ -86,7 +86,7 @@ class Topics(msgspec.Struct, frozen=True):
 
     def retention_s(self) -> dict[str, float | None]:
         """How long each topic may hold a record: a segment is closed first, and expires later. None is for ever."""
-        admin = AdminClient(_kafka.client_config(self.cluster))
+        admin = AdminClient(kafka.client_config(self.cluster))
         resources = [ConfigResource(ResourceType.TOPIC, topic) for topic in (self.events, self.runs, self.alerts)]
         lengths: dict[str, float | None] = {}
         for resource, answer in admin.describe_configs(resources, request_timeout=_TIMEOUT_S).items():
@@ -101,7 +101,7 @@ class Topics(msgspec.Struct, frozen=True):
         try:
             found = admin.list_topics(timeout=_TIMEOUT_S).topics
         except KafkaException:
-            if reason := _kafka.turned_away(self.cluster):
+            if reason := kafka.turned_away(self.cluster):
                 raise Unavailable(f"Kafka at {self.cluster} cannot be used: {reason}.") from None
             raise Unavailable(
                 f"No Kafka broker answered at {self.cluster} within {_TIMEOUT_S} s. "
@@ -123,7 +123,7 @@ class Output:
 
     def __init__(self, topics: Topics) -> None:
         self._topics = topics
-        self._producer = _kafka.new_producer(topics.cluster, topics.max_event_bytes)
+        self._producer = kafka.new_producer(topics.cluster, topics.max_event_bytes)
 
     def publish_runs(self, rows: Sequence[RunRow]) -> None:
         self._publish(self._topics.runs, [{"key": row.run_id, "value": _value(row)} for row in rows])
@@ -135,10 +135,10 @@ class Output:
         if not records:
             return
         try:
-            _kafka.produce_all(self._producer, topic, records)
+            kafka.produce_all(self._producer, topic, records)
         except Undelivered as error:
             # An idempotent producer does not recover from every error.
-            self._producer = _kafka.new_producer(self._topics.cluster, self._topics.max_event_bytes)
+            self._producer = kafka.new_producer(self._topics.cluster, self._topics.max_event_bytes)
             raise Unavailable(str(error)) from None
 
 
@@ -147,7 +147,7 @@ def _value(row: RunRow) -> bytes:
     times = {"started_at": moment(row.started_us), "ended_at": None if row.ended_us is None else moment(row.ended_us)}
     message = msgspec.structs.asdict(RunSummary.of(row)) | times | {"revision": row.revision}
     value = _encode(message)
-    if len(value) > _kafka.PACK_BYTES:  # a record that Kafka refused would stop its partition for ever
+    if len(value) > kafka.PACK_BYTES:  # a record that Kafka refused would stop its partition for ever
         short = {name: cut(text, 2000) if isinstance(text, str) else text for name, text in message.items()}
         value = _encode(short | {"labels": {}, "attributes": {}})
     return value

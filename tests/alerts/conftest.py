@@ -4,13 +4,13 @@ from itertools import count
 import pytest
 from prometheus_client import CollectorRegistry
 
-from runwatch_processors.core.assembler import Assembler, Clock
+from runwatch_processors.core.assembly.assembler import Assembler, Clock
 from runwatch_processors.core.records import Record
-from runwatch_processors.core.silence import Patience
-from runwatch_processors.pipeline import Pipeline
-from runwatch_sinks.alerts.monitor import Monitor
-from runwatch_sinks.metrics import Metrics
-from runwatch_sinks.store import ClickHouseStore
+from runwatch_processors.core.timers import Patience
+from runwatch_processors.stream.pipeline import Pipeline
+from runwatch_sinks.clickhouse.alerting.monitor import Monitor
+from runwatch_sinks.clickhouse.writer import ClickHouseStore
+from runwatch_sinks.prometheus import Metrics
 from tests.support.builders import T0_S
 from tests.support.receiver import Receiver
 from tests.support.stream import prices

@@ -5,9 +5,9 @@ from decimal import Decimal
 
 import pytest
 
-from runwatch._events import Usage
-from runwatch_processors.core.alerts.rules import DEFAULT_RULES, Rule
-from runwatch_server.config import read_config, read_rules
+from runwatch._model.events import Usage
+from runwatch_processors.core.rules.rule import DEFAULT_RULES, Rule
+from runwatch_server.config.schema import read_config, read_rules
 from runwatch_server.problems import Problem
 from tests.support.processes import ROOT, runwatch
 

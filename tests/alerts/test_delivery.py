@@ -5,10 +5,10 @@ import time
 import pytest
 from standardwebhooks import Webhook as Verifier
 
-from runwatch._events import RunContext
-from runwatch_processors.core.alerts.rules import Rule
-from runwatch_server.config import ChannelConfig
-from runwatch_sinks.alerts.courier import Courier
+from runwatch._model.events import RunContext
+from runwatch_processors.core.rules.rule import Rule
+from runwatch_server.config.schema import ChannelConfig
+from runwatch_sinks.notify.dispatcher import Courier
 from runwatch_sinks.times import moment
 from tests.sinks.test_exactly_once import STEPS, Worker
 from tests.support.builders import Trace

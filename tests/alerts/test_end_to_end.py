@@ -8,7 +8,7 @@ import pytest
 import yaml
 from confluent_kafka import Consumer, TopicPartition
 
-from runwatch._events import RunContext
+from runwatch._model.events import RunContext
 from tests.conftest import clickhouse_process
 from tests.support.agents import agent, finish
 from tests.support.builders import T0_S, Trace

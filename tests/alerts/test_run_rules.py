@@ -1,8 +1,8 @@
 import pytest
 
-from runwatch._events import RunContext
+from runwatch._model.events import RunContext
 from runwatch_processors.core import wording
-from runwatch_processors.core.alerts.rules import DEFAULT_RULES, Rule
+from runwatch_processors.core.rules.rule import DEFAULT_RULES, Rule
 from tests.support.builders import Trace
 from tests.support.stream import Stream
 

@@ -1,11 +1,11 @@
 import pytest
 
-from runwatch._events import RunContext
-from runwatch_processors.core.alerts.rules import DEFAULT_RULES, Rule
-from runwatch_processors.core.assembler import Clock
-from runwatch_processors.core.silence import Patience
-from runwatch_sinks.alerts.backtest import backtest, unknown_labels
-from runwatch_sinks.alerts.monitor import Monitor
+from runwatch._model.events import RunContext
+from runwatch_processors.core.assembly.assembler import Clock
+from runwatch_processors.core.rules.rule import DEFAULT_RULES, Rule
+from runwatch_processors.core.timers import Patience
+from runwatch_sinks.clickhouse.alerting.backtest import backtest, unknown_labels
+from runwatch_sinks.clickhouse.alerting.monitor import Monitor
 from tests.support.builders import Trace, us
 
 FAILURES = next(rule for rule in DEFAULT_RULES if rule.name == "failure_rate")

@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runwatch._events import Error, ModelCall
-from runwatch._wire import as_text
-from runwatch_processors.core import comparison
-from runwatch_processors.core.changes import Change, changes, words
-from runwatch_processors.core.reports import Payloads
+from runwatch._model.events import Error, ModelCall
+from runwatch._model.wire import as_text
+from runwatch_processors.analysis import comparison
+from runwatch_processors.analysis.changes import Change, changes, words
+from runwatch_processors.analysis.reports import Payloads
 from runwatch_server.web.payloads import changed_words
 from tests.support.builders import Trace
 from tests.support.stream import tree_of

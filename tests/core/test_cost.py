@@ -6,7 +6,7 @@ import genai_prices
 import pytest
 from genai_prices import data_snapshot
 
-from runwatch._events import Error, Usage
+from runwatch._model.events import Error, Usage
 from runwatch_processors.core.pricing.rates import built_in_rates
 from tests.support.builders import T0_S, Trace, us
 from tests.support.stream import Stream, assemble, prices

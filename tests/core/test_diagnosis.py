@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runwatch._events import Error, ModelCall, RunContext, Usage
-from runwatch_processors.core.diagnosis.steps import PastStep
-from runwatch_processors.core.diagnosis.verdict import Background, diagnose
-from runwatch_processors.core.reports import Payloads, outline
+from runwatch._model.events import Error, ModelCall, RunContext, Usage
+from runwatch_processors.analysis.diagnosis.steps import PastStep
+from runwatch_processors.analysis.diagnosis.verdict import Background, diagnose
+from runwatch_processors.analysis.reports import Payloads, outline
 from tests.support.builders import Trace, span_id
 from tests.support.stream import tree_of
 

@@ -5,9 +5,9 @@ from decimal import Decimal
 
 import pytest
 
-from runwatch._events import SpanEvent
-from runwatch._privacy import without_content
-from runwatch_processors.core.facts import span_row
+from runwatch._capture.privacy import without_content
+from runwatch._model.events import SpanEvent
+from runwatch_processors.core.assembly.facts import span_row
 from tests.core.test_dialects import events_of
 from tests.support import otlp, recordings
 from tests.support.builders import Trace, us

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
-from runwatch._events import Log, SpanEvent
-from runwatch._messages import as_reply, split_request
-from runwatch_processors import otlp as reader
-from runwatch_processors.intake import Intake
+from runwatch._model.events import Log, SpanEvent
+from runwatch._model.messages import as_reply, split_request
+from runwatch_processors.ingest import otlp as reader
+from runwatch_processors.ingest.intake import Intake
 from tests.support import otlp, recordings
 from tests.support.builders import Trace
 from tests.support.stream import Stream, assemble

@@ -15,8 +15,8 @@ import requests
 from fastapi import HTTPException
 from google.genai import errors as gemini
 
-from runwatch._errors import describe
-from runwatch._events import Error
+from runwatch._capture.errors import describe
+from runwatch._model.events import Error
 from runwatch_processors.core.error_classes import classify
 from tests.support.builders import Trace
 from tests.support.processes import ROOT, environment, free_port

@@ -7,12 +7,12 @@ from decimal import Decimal
 import pytest
 from msgspec.structs import replace
 
-from runwatch._events import Error, RunContext
-from runwatch_processors.core.diagnosis.frames import own_frames
-from runwatch_processors.core.diagnosis.steps import PastStep
-from runwatch_processors.core.diagnosis.verdict import Background, diagnose
-from runwatch_processors.core.reports import Payloads
-from runwatch_processors.core.tree import Tree
+from runwatch._model.events import Error, RunContext
+from runwatch_processors.analysis.diagnosis.frames import own_frames
+from runwatch_processors.analysis.diagnosis.steps import PastStep
+from runwatch_processors.analysis.diagnosis.verdict import Background, diagnose
+from runwatch_processors.analysis.reports import Payloads
+from runwatch_processors.analysis.tree import Tree
 from tests.support.builders import Trace, span_id
 from tests.support.stream import tree_of
 

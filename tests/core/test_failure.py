@@ -1,6 +1,6 @@
 import pytest
 
-from runwatch._events import Error, ModelCall, RunContext, Usage
+from runwatch._model.events import Error, ModelCall, RunContext, Usage
 from tests.support.builders import Trace, span_id
 from tests.support.stream import assemble
 

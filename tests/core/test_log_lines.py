@@ -4,8 +4,8 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from runwatch_processors.importing.reader import Reader
-from runwatch_processors.importing.timestamps import AmbiguousDate, Timestamps
+from runwatch_processors.ingest.log_files.reader import Reader
+from runwatch_processors.ingest.log_files.timestamps import AmbiguousDate, Timestamps
 from tests.support.stream import Stream
 
 PARIS = ZoneInfo("Europe/Paris")

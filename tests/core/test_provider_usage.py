@@ -9,13 +9,13 @@ import pytest
 from genai_prices import data_snapshot
 from genai_prices.types import ArrayMatch
 
-from runwatch._events import End, Error, ModelCall, Usage
-from runwatch._privacy import without_content
-from runwatch_processors.core.facts import span_row, without_bulk
-from runwatch_processors.core.metering import reprice
+from runwatch._capture.privacy import without_content
+from runwatch._model.events import End, Error, ModelCall, Usage
+from runwatch_processors.core.assembly.facts import span_row, without_bulk
+from runwatch_processors.core.pricing.metering import reprice
 from runwatch_processors.core.usage.counts import read_counts
-from runwatch_processors.intake import Intake
-from runwatch_server.config import Config
+from runwatch_processors.ingest.intake import Intake
+from runwatch_server.config.schema import Config
 from tests.support.builders import Trace, as_lines
 from tests.support.stream import prices
 

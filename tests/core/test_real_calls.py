@@ -5,8 +5,8 @@ from itertools import permutations
 
 import pytest
 
-from runwatch._events import Error, ModelCall, RunContext, Usage
-from runwatch_processors.core.alerts.rules import Rule
+from runwatch._model.events import Error, ModelCall, RunContext, Usage
+from runwatch_processors.core.rules.rule import Rule
 from tests.support.builders import Trace, span_id
 from tests.support.stream import Stream, assemble
 

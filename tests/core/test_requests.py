@@ -4,8 +4,8 @@ from itertools import permutations
 
 import pytest
 
-from runwatch._events import LINK_SOURCE, Error
-from runwatch_processors.core.alerts.rules import Rule
+from runwatch._model.events import LINK_SOURCE, Error
+from runwatch_processors.core.rules.rule import Rule
 from tests.support.builders import Trace
 from tests.support.stream import Stream, assemble
 

@@ -1,7 +1,7 @@
-from runwatch._events import RunContext
-from runwatch_processors.core.assembler import Assembler
+from runwatch._model.events import RunContext
+from runwatch_processors.core.assembly.assembler import Assembler
 from runwatch_processors.core.records import Record
-from runwatch_processors.core.silence import Patience
+from runwatch_processors.core.timers import Patience
 from tests.support.builders import T0_S, Trace, us
 from tests.support.stream import Stream, prices, settle
 

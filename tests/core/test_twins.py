@@ -2,7 +2,7 @@
 
 from itertools import permutations
 
-from runwatch._events import ModelCall, Usage
+from runwatch._model.events import ModelCall, Usage
 from tests.support.builders import Trace
 from tests.support.stream import Stream
 

@@ -10,8 +10,8 @@ from xml.etree import ElementTree
 import pytest
 import yaml
 
-from runwatch._cluster import Cluster
-from runwatch_server.settings import Settings
+from runwatch._model.cluster import Cluster
+from runwatch_server.config.settings import Settings
 from tests.deploy.helm_chart import CHART, EXAMPLES, Manifests, component, merged, render, run, succeeded, template
 from tests.deploy.helm_node import Node
 from tests.support.processes import ROOT

@@ -3,7 +3,7 @@
 import time
 from collections import deque
 
-from runwatch_processors.pipeline import Pipeline
+from runwatch_processors.stream.pipeline import Pipeline
 from runwatch_server.__main__ import main
 
 _BEHIND_S = 2

@@ -6,7 +6,7 @@ import subprocess
 import time
 from contextlib import closing, contextmanager
 
-from runwatch_sinks.clickhouse import Address, Connection
+from runwatch_sinks.clickhouse.connection import Address, Connection
 from tests.faults import topics
 from tests.support.deployments import Role, http
 from tests.support.processes import eventually

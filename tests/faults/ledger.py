@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from decimal import Decimal
 
-from runwatch._events import End, Log, Start
+from runwatch._model.events import End, Log, Start
 from tests.support.builders import fresh_name
 
 TOKEN_LIMIT = 2500

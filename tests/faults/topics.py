@@ -8,8 +8,8 @@ from decimal import Decimal
 from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
 
-from runwatch._kafka import partition_of
-from runwatch_processors.kafka_records import TICK_KEY
+from runwatch._model.kafka import partition_of
+from runwatch_processors.stream.kafka.records import TICK_KEY
 from tests.support.builders import as_lines
 
 PARTITIONS = range(4)

@@ -12,29 +12,29 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 from prometheus_client import CollectorRegistry
 
-from runwatch import _wire
 from runwatch._intercept import streams
 from runwatch._intercept.model_apis import read_reply
-from runwatch_processors import otlp
-from runwatch_processors.core.alerts.rules import DEFAULT_RULES
-from runwatch_processors.core.assembler import Assembler
+from runwatch._model import wire
+from runwatch_processors.core.assembly.assembler import Assembler
 from runwatch_processors.core.records import Record
-from runwatch_processors.core.silence import Patience
-from runwatch_processors.importing.reader import Reader
-from runwatch_processors.importing.timestamps import AmbiguousDate, Timestamps
-from runwatch_processors.intake import Intake, Malformed
-from runwatch_processors.kafka_records import KafkaRecord, read_record
-from runwatch_processors.pipeline import Pipeline
+from runwatch_processors.core.rules.rule import DEFAULT_RULES
+from runwatch_processors.core.timers import Patience
+from runwatch_processors.ingest import otlp
+from runwatch_processors.ingest.intake import Intake, Malformed
+from runwatch_processors.ingest.log_files.reader import Reader
+from runwatch_processors.ingest.log_files.timestamps import AmbiguousDate, Timestamps
+from runwatch_processors.stream.kafka.records import KafkaRecord, read_record
+from runwatch_processors.stream.pipeline import Pipeline
 from runwatch_server.web.curl import as_curl
 from runwatch_server.web.rendering import render
-from runwatch_sinks.metrics import Metrics
-from runwatch_sinks.pool import Pool
-from runwatch_sinks.reading import inquiries, runs
-from runwatch_sinks.reading.contents import Contents
-from runwatch_sinks.reading.filters import RunFilter
-from runwatch_sinks.sql import UserSql
-from runwatch_sinks.sql_guard import Refused
-from runwatch_sinks.store import ClickHouseStore
+from runwatch_sinks.clickhouse.pool import Pool
+from runwatch_sinks.clickhouse.queries import inquiries, runs
+from runwatch_sinks.clickhouse.queries.contents import Contents
+from runwatch_sinks.clickhouse.queries.filters import RunFilter
+from runwatch_sinks.clickhouse.user_sql.guard import Refused
+from runwatch_sinks.clickhouse.user_sql.runner import UserSql
+from runwatch_sinks.clickhouse.writer import ClickHouseStore
+from runwatch_sinks.prometheus import Metrics
 from scripts.sample_runs import day_of_runs
 from tests.fuzz.mutations import ROUNDS, garbled, reshaped, seeded
 from tests.scenarios.test_docs import blocks
@@ -55,7 +55,7 @@ def go_all_the_way(database, pool):
     def go(events):
         assert len(events) > 50 * ROUNDS
         for event in events:  # what the gateway takes, the processor must take too
-            assert _wire.encode(_wire.decoder.decode(_wire.encode(event))) == _wire.encode(event)
+            assert wire.encode(wire.decoder.decode(wire.encode(event))) == wire.encode(event)
         store, metrics = ClickHouseStore(database), Metrics(CollectorRegistry())
         pipeline = Pipeline(store, metrics, lambda: Assembler(Patience(), prices(), DEFAULT_RULES))
         pipeline.commit([Record(partition=0, position=1, time_s=time.time(), events=events)])
@@ -105,7 +105,7 @@ def test_otlp_in_every_dialect(go_all_the_way):
 
 def test_records_on_the_topic(go_all_the_way):
     rng, events = seeded("topic"), []
-    lines = [_wire.encode(event) for run, _ in zip(day_of_runs(time.time()), range(30), strict=False) for event in run]
+    lines = [wire.encode(event) for run, _ in zip(day_of_runs(time.time()), range(30), strict=False) for event in run]
     for offset in range(2000 * ROUNDS):
         line = rng.choice(lines)
         value = garbled(rng, line) if offset % 2 else json.dumps(reshaped(rng, json.loads(line))).encode()
@@ -127,9 +127,9 @@ def test_log_lines(go_all_the_way):
                 )
             with suppress(AmbiguousDate):
                 intake.add_lines(
-                    map(_wire.encode, reader.read("log", garbled(rng, line) if rng.random() < 0.2 else line))
+                    map(wire.encode, reader.read("log", garbled(rng, line) if rng.random() < 0.2 else line))
                 )
-        intake.add_lines(map(_wire.encode, reader.end_of_file("log") + reader.finish()))
+        intake.add_lines(map(wire.encode, reader.end_of_file("log") + reader.finish()))
     assert intake.rejected == []
     go_all_the_way(intake.events)
 

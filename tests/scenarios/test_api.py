@@ -7,7 +7,7 @@ from decimal import Decimal
 import jsonschema
 import pytest
 
-from runwatch._events import Error, RunContext
+from runwatch._model.events import Error, RunContext
 from tests.support import recordings
 from tests.support.builders import Trace, fresh_name, span_id
 from tests.support.deployments import http

@@ -3,7 +3,7 @@
 import json
 from decimal import Decimal
 
-from runwatch._events import ModelCall
+from runwatch._model.events import ModelCall
 from tests.core.test_dialect_usage_and_labels import CLAUDE_CODE, COUNTS, langfuse
 from tests.core.test_provider_usage import CHAT, NOVEMBER_S, PRICED, PROMPT, REPLY
 from tests.support import otlp

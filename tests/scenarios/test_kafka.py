@@ -5,9 +5,9 @@ import pytest
 from confluent_kafka import Consumer, Producer
 from confluent_kafka.admin import AdminClient, NewPartitions
 
-from runwatch._cluster import Cluster
-from runwatch._kafka import partition_of
-from runwatch_processors import faust_app
+from runwatch._model.cluster import Cluster
+from runwatch._model.kafka import partition_of
+from runwatch_processors.stream.kafka import faust_app
 from tests.faults.topics import end_offsets, published_runs
 from tests.support.agents import WAITS_IN_A_TOOL, agent, finish
 from tests.support.builders import Trace, as_lines

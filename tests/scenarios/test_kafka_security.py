@@ -5,7 +5,7 @@ import trustme
 from confluent_kafka.admin import AdminClient, ScramCredentialInfo, ScramMechanism, UserScramCredentialUpsertion
 from cryptography.hazmat.primitives import serialization
 
-from runwatch._cluster import Cluster
+from runwatch._model.cluster import Cluster
 from tests.conftest import broker_process
 from tests.support.agents import agent, finish
 from tests.support.builders import Trace

@@ -11,8 +11,8 @@ from contextlib import suppress
 import pytest
 from typer.main import get_command
 
-from runwatch._events import RunContext
-from runwatch_server.cli import app
+from runwatch._model.events import RunContext
+from runwatch_server.cli.app import app
 from tests.scenarios.test_api import LIMITED, briefing
 from tests.support.builders import Trace, fresh_name
 from tests.support.deployments import OnKafka

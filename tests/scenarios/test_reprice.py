@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import pytest
 
-from runwatch._events import RunContext
+from runwatch._model.events import RunContext
 from tests.support.builders import T0_S, Trace
 from tests.support.deployments import Embedded, OnKafka
 from tests.support.processes import eventually

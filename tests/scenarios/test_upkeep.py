@@ -7,9 +7,9 @@ from zipfile import ZipFile
 
 from confluent_kafka import Producer
 
-from runwatch._events import RunContext
-from runwatch._kafka import partition_of
-from runwatch_sinks import schema
+from runwatch._model.events import RunContext
+from runwatch._model.kafka import partition_of
+from runwatch_sinks.clickhouse import schema
 from tests.conftest import clickhouse_process
 from tests.support.builders import Trace, as_lines, fresh_name
 from tests.support.deployments import Embedded, OnKafka, http

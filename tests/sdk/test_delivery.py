@@ -5,11 +5,11 @@ import threading
 import pytest
 
 import runwatch
-from runwatch import _sender
-from runwatch._http import HttpTransport
-from runwatch._sender import Sender
-from runwatch._spool import Spool
-from runwatch._transport import Line
+from runwatch._delivery import sender as _sender
+from runwatch._delivery.http import HttpTransport
+from runwatch._delivery.sender import Sender
+from runwatch._delivery.spool import Spool
+from runwatch._model.transport import Line
 from tests.support.agents import WAITS_IN_A_TOOL, agent, finish
 from tests.support.builders import Trace
 from tests.support.processes import eventually, free_port, python

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import runwatch
-from runwatch import _masking
-from runwatch._masking import mask_text
-from runwatch._values import capture
-from runwatch_processors.secrets import may_hold_secret
+from runwatch._capture.values import capture
+from runwatch._model import masking
+from runwatch._model.masking import mask_text
+from runwatch_processors.ingest.secrets import may_hold_secret
 from tests.sdk.test_model_calls import chat
 
 # Put together here, so that no scanner takes this file for a leak.
@@ -161,6 +161,6 @@ def test_the_limit_on_a_value_can_be_set(captured):
 
 
 def test_every_pattern_is_reached_through_a_character_that_it_needs():
-    reached = {hint: character for character, hints in _masking._HINTS_BY_CHARACTER.items() for hint in hints}
-    assert reached.keys() == _masking._PATTERNS.keys()
-    assert all(character in hint + _masking._PATTERNS[hint] for hint, character in reached.items())
+    reached = {hint: character for character, hints in masking._HINTS_BY_CHARACTER.items() for hint in hints}
+    assert reached.keys() == masking._PATTERNS.keys()
+    assert all(character in hint + masking._PATTERNS[hint] for hint, character in reached.items())

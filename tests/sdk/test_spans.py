@@ -13,7 +13,7 @@ from pydantic_ai.exceptions import ApprovalRequired
 from starlette.requests import ClientDisconnect
 
 import runwatch
-from runwatch import _spans
+from runwatch._tracing import spans
 from tests.support.processes import ROOT, python
 
 
@@ -300,7 +300,7 @@ def test_log_records_are_attached_to_the_span_in_which_they_were_written(capture
 def test_a_fault_in_the_sdk_is_logged_once_and_the_call_runs_once(captured, monkeypatch, caplog):
     calls = []
     with runwatch.run("desk"):
-        monkeypatch.setattr(_spans, "now_us", lambda: 1 / 0)
+        monkeypatch.setattr(spans, "now_us", lambda: 1 / 0)
         for _ in range(2):
             assert runwatch.tool(lambda: calls.append(1) or "result")() == "result"
         monkeypatch.undo()
@@ -323,8 +323,8 @@ def test_a_finished_run_keeps_none_of_its_arguments_alive(captured):
 
 def test_memory_is_flat_after_ten_thousand_runs():
     script = """if True:
-        import gc, runwatch, runwatch._client
-        with runwatch._client.diverted(lambda event: None):
+        import gc, runwatch, runwatch._delivery.client
+        with runwatch._delivery.client.diverted(lambda event: None):
             for total in (100, 10_000):
                 for n in range(total):
                     with runwatch.run("desk", input=n), runwatch.step("step") as step:

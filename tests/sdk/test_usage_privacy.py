@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 import runwatch
-from runwatch._privacy import usage_without_text, without_content
+from runwatch._capture.privacy import usage_without_text, without_content
 from tests.core.test_provider_usage import CHAT, PRICED, event, row
 from tests.support.provider_replies import completion, only_call
 

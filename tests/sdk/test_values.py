@@ -13,8 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import runwatch
-from runwatch._values import MAX_VALUE_BYTES, capture
-from runwatch._wire import as_text
+from runwatch._capture.values import MAX_VALUE_BYTES, capture
+from runwatch._model.wire import as_text
 
 
 @dataclasses.dataclass

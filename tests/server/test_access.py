@@ -3,9 +3,9 @@ import signal
 
 import pytest
 
-from runwatch_server.http import access
+from runwatch_server.auth import access
+from runwatch_server.config.settings import Settings
 from runwatch_server.problems import Problem
-from runwatch_server.settings import Settings
 from tests.conftest import clickhouse_process
 from tests.support import clickhouse_http
 from tests.support.builders import Trace, as_lines
@@ -125,7 +125,7 @@ def test_users_sql_runs_as_the_read_only_user(tmp_path):
     }
     api = Role(tmp_path, "serve", **env)
     migrate = (
-        "from runwatch_server.settings import Settings; from runwatch_sinks import clickhouse, schema\n"
+        "from runwatch_server.config.settings import Settings; from runwatch_sinks import clickhouse, schema\n"
         "schema.migrate(clickhouse.Connection(Settings.read().address(), create=True))"
     )
     try:

@@ -1,7 +1,7 @@
 import io
 import json
 
-from runwatch_sinks import backup
+from runwatch_sinks.clickhouse.admin import backup
 from tests.sinks.test_exactly_once import Worker, viewed
 from tests.support.builders import Trace
 

@@ -10,14 +10,14 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from prometheus_client import CollectorRegistry
 
-from runwatch._events import Error, ModelCall, RunContext, Usage
-from runwatch_processors.core.assembler import Assembler
+from runwatch._model.events import Error, ModelCall, RunContext, Usage
+from runwatch_processors.core.assembly.assembler import Assembler
 from runwatch_processors.core.records import Record, Repricing
-from runwatch_processors.core.silence import Patience
-from runwatch_processors.pipeline import Pipeline
-from runwatch_server.config import Config
-from runwatch_sinks.metrics import Metrics
-from runwatch_sinks.store import ClickHouseStore
+from runwatch_processors.core.timers import Patience
+from runwatch_processors.stream.pipeline import Pipeline
+from runwatch_server.config.schema import Config
+from runwatch_sinks.clickhouse.writer import ClickHouseStore
+from runwatch_sinks.prometheus import Metrics
 from tests.support.builders import T0_S, Trace, span_id
 from tests.support.stream import Stream, prices
 

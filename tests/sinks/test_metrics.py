@@ -1,7 +1,7 @@
 from prometheus_client import CollectorRegistry
 
-from runwatch._events import ModelCall, RunContext, Usage
-from runwatch_sinks.metrics import MAX_VALUES_PER_LABEL, OVERFLOW, Metrics
+from runwatch._model.events import ModelCall, RunContext, Usage
+from runwatch_sinks.prometheus import MAX_VALUES_PER_LABEL, OVERFLOW, Metrics
 from tests.support.builders import Trace
 from tests.support.stream import Stream
 

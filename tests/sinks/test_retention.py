@@ -1,5 +1,5 @@
-from runwatch_processors.core.alerts.rules import Rule
-from runwatch_sinks.retention import apply_retention
+from runwatch_processors.core.rules.rule import Rule
+from runwatch_sinks.clickhouse.admin.retention import apply_retention
 from tests.alerts.conftest import Desk
 from tests.support.builders import T0_S, Trace
 

@@ -1,6 +1,6 @@
 import pytest
 
-from runwatch_sinks import schema
+from runwatch_sinks.clickhouse import schema
 
 SPAN = """run_id span_id parent_id agent name kind status started_at ended_at duration_ms input output error_type
     error_class error_message traceback attributes"""

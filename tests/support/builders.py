@@ -5,7 +5,7 @@ import secrets
 
 import msgspec
 
-from runwatch._events import End, Error, Heartbeat, Log, ModelCall, Snapshot, Start, Usage
+from runwatch._model.events import End, Error, Heartbeat, Log, ModelCall, Snapshot, Start, Usage
 
 T0_S = 1_790_000_000  # 2026-09-21 14:13:20 UTC
 

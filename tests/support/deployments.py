@@ -7,7 +7,7 @@ from decimal import Decimal
 import httpx2
 from prometheus_client.parser import text_string_to_metric_families
 
-from runwatch._events import SpanEvent
+from runwatch._model.events import SpanEvent
 from tests.support.builders import as_lines
 from tests.support.processes import RUNWATCH, Process, eventually, free_port, runwatch
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from runwatch._errors import class_names
+from runwatch._capture.errors import class_names
 
 # These act when they are imported: they open a browser or a window, print, or are programs and tests.
 _ACTS_ON_IMPORT = re.compile(

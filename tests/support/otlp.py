@@ -9,8 +9,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
-from runwatch_processors import otlp
-from runwatch_processors.intake import Intake
+from runwatch_processors.ingest import otlp
+from runwatch_processors.ingest.intake import Intake
 from tests.support.builders import span_id, us
 
 PROTOBUF, JSON = "application/x-protobuf", "application/json"

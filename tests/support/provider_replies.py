@@ -6,7 +6,7 @@ import msgspec
 import openai
 from google import genai
 
-from runwatch._events import ModelCall
+from runwatch._model.events import ModelCall
 from runwatch_processors.core.usage.bill import read_bill
 
 CLAUDE_ON_BEDROCK = "global.anthropic.claude-haiku-4-5-20251001-v1:0"

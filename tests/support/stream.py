@@ -2,11 +2,11 @@
 
 from functools import cache
 
-from runwatch_processors.core.assembler import Assembler
+from runwatch_processors.analysis.tree import Tree
+from runwatch_processors.core.assembly.assembler import Assembler
 from runwatch_processors.core.pricing import PriceBook
 from runwatch_processors.core.records import Record
-from runwatch_processors.core.silence import Patience
-from runwatch_processors.core.tree import Tree
+from runwatch_processors.core.timers import Patience
 from tests.support.builders import T0_S
 
 prices = cache(PriceBook)

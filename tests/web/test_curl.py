@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from runwatch._events import ModelCall
+from runwatch._model.events import ModelCall
 from tests.support.agents import agent, finish
 from tests.support.builders import Trace, span_id
 from tests.support.processes import environment

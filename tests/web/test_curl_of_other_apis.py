@@ -7,8 +7,8 @@ import pytest
 
 import runwatch
 import runwatch.testing
-from runwatch._wire import as_text
-from runwatch_processors.core.reports import SpanReport
+from runwatch._model.wire import as_text
+from runwatch_processors.analysis.reports import SpanReport
 from runwatch_server.web.curl import as_curl
 from tests.support.provider_replies import only_call
 

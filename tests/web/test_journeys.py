@@ -7,7 +7,7 @@ import signal
 import pytest
 from playwright.sync_api import expect
 
-from runwatch._events import RunContext
+from runwatch._model.events import RunContext
 from runwatch_server.web.console import EXAMPLES
 from tests.scenarios.test_api import LIMITED, briefing
 from tests.support.agents import WAITS_IN_A_TOOL, agent, finish

@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 
 from playwright.sync_api import expect
 
-from runwatch._events import Error, Log, ModelCall, RunContext, Usage
+from runwatch._model.events import Error, Log, ModelCall, RunContext, Usage
 from tests.support.builders import T0_S, Trace, fresh_name, us
 from tests.web.test_journeys import SELECTED
 

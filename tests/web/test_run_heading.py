@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 from playwright.sync_api import expect
 
-from runwatch_processors.core.diagnosis.verdict import diagnose
+from runwatch_processors.analysis.diagnosis.verdict import diagnose
 from runwatch_server.web.rendering import render
 from tests.scenarios.test_why import PARSES_A_REPLY
 from tests.support.agents import agent, finish

@@ -7,7 +7,7 @@ is made of the program's own words: "no such table: rate_limits" is no rate limi
 
 import re
 
-from runwatch._events import Error
+from runwatch._model.events import Error
 from runwatch_processors.core.error_types import LONGEST_NAME, carries_a_report, class_of_type, short_name
 
 # The provider answered with an error, so it charged nothing.

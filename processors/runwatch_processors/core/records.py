@@ -5,7 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from runwatch._events import Event, Microseconds, RunId
+from runwatch._model.events import Event, Microseconds, RunId
 
 # A log line under this id is stored, and makes no run. `runwatch doctor` sends one.
 PROBE_RUN_ID = "00000000000000000000000000d0c702"

@@ -9,7 +9,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from runwatch._events import Kind
+from runwatch._model.events import Kind
 
 SpanStatus = Literal["running", "ok", "failed", "cancelled", "lost"]
 RunStatus = Literal["running", "ok", "failed", "cancelled", "lost", "partial"]

@@ -1,7 +1,7 @@
 """A streamed reply, put together as it passes into the body that the same call would have had without streaming."""
 
 from runwatch._intercept.framing import Framing, ServerSentEvents
-from runwatch._messages import Json
+from runwatch._model.messages import Json
 
 Object = dict[str, Json]
 

@@ -7,14 +7,14 @@ the run that made it.
 
 from msgspec.structs import replace
 
-from runwatch import _client
-from runwatch._events import End
-from runwatch._ids import now_us
+from runwatch._capture.values import capture
+from runwatch._delivery import client
 from runwatch._intercept.framing import Framing
 from runwatch._intercept.model_apis import ModelReply
 from runwatch._intercept.model_call import Call
 from runwatch._intercept.streams import AnyApi
-from runwatch._values import capture
+from runwatch._model.events import End
+from runwatch._model.ids import now_us
 
 _MAX_BYTES = 64 * 2**20  # A span's end repeats its prompt, so the prompts are kept.
 _BYTES_BESIDE_THE_PROMPT = 8 * 2**10
@@ -53,7 +53,7 @@ class BackgroundCall:
         )
         self._call.complete(end, reply)
         self.end = end
-        _client.record(end)
+        client.record(end)
 
     def update(self, end: End, reply: ModelReply) -> None:
         """Note how the request that began the call has ended."""

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 import msgspec
 
 from runwatch._intercept.assembly import BEDROCK_METRICS, Object, objects
-from runwatch._messages import Json, first
-from runwatch._usage import tokens
+from runwatch._model.messages import Json, first
+from runwatch._model.usage import tokens
 
 _MAX_USAGE_BYTES = 64 * 2**10
 _TOKEN_COUNT = re.compile(

@@ -4,9 +4,9 @@ import re
 import zlib
 from collections.abc import Mapping
 
-from runwatch import _values
+from runwatch._capture import values
 from runwatch._intercept.streams import AnyApi
-from runwatch._messages import Json, parsed
+from runwatch._model.messages import Json, parsed
 
 MAX_MODEL_REPLY_BYTES = 64 * 2**20  # The usage comes last, after megabytes of embeddings.
 _MAX_STREAM_BYTES = 4 * MAX_MODEL_REPLY_BYTES
@@ -65,7 +65,7 @@ class ReplyBody:
 
 def room_of_a_value() -> int:
     """A little under the limit on a value, which the reply's headers share."""
-    return _values.rules.limit * 7 // 8
+    return values.rules.limit * 7 // 8
 
 
 def _is_text(content_type: str) -> bool:

@@ -8,7 +8,7 @@ import re
 from typing import NamedTuple
 from urllib.parse import SplitResult, unquote
 
-from runwatch._messages import Json, first
+from runwatch._model.messages import Json, first
 
 
 class _Endpoint(NamedTuple):

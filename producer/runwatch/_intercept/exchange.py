@@ -7,10 +7,10 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from runwatch import _client, _context, _errors, _secrets
-from runwatch._events import End, Error, ModelCall, Outcome, Start
+from runwatch._capture import errors, secrets
+from runwatch._capture.values import capture, capture_text
+from runwatch._delivery import client
 from runwatch._guard import guarded, own_traffic, report
-from runwatch._ids import now_us
 from runwatch._intercept import background, bodies, endpoints
 from runwatch._intercept.billing import counts_tokens, find_usage
 from runwatch._intercept.confidential import WITHHELD, is_confidential
@@ -19,11 +19,13 @@ from runwatch._intercept.model_apis import ModelReply, read_error, read_reply
 from runwatch._intercept.model_call import Call
 from runwatch._intercept.providers import provider_at
 from runwatch._intercept.streams import AnyApi
-from runwatch._messages import Json, first, split_request
-from runwatch._outcomes import outcome_of
-from runwatch._places import Place
-from runwatch._spans import Span
-from runwatch._values import capture, capture_text
+from runwatch._model.events import End, Error, ModelCall, Outcome, Start
+from runwatch._model.ids import now_us
+from runwatch._model.messages import Json, first, split_request
+from runwatch._model.outcomes import outcome_of
+from runwatch._tracing import context
+from runwatch._tracing.places import Place
+from runwatch._tracing.spans import Span
 
 Headers = Mapping[Any, Any] | Iterable[tuple[Any, Any]]
 
@@ -37,7 +39,7 @@ if hasattr(os, "register_at_fork"):
 
 def is_watching() -> bool:
     """Outside a run, only the reply to a background call is of interest."""
-    return not own_traffic.get() and (_context.is_traced() or background.is_waiting()) and _client.is_enabled()
+    return not own_traffic.get() and (context.is_traced() or background.is_waiting()) and client.is_enabled()
 
 
 def begin(method: str, url: str, headers: Headers, body: object) -> "Exchange | None":
@@ -45,7 +47,7 @@ def begin(method: str, url: str, headers: Headers, body: object) -> "Exchange | 
     try:
         path = url.partition("?")[0]
         fetched = background.call_at(path)
-        if path.endswith(_TELEMETRY_PATHS) or not (fetched or _context.is_traced()):
+        if path.endswith(_TELEMETRY_PATHS) or not (fetched or context.is_traced()):
             return None
         exchange = Exchange(method.upper(), url, _as_dict(headers), body, fetched)
     except Exception as error:
@@ -80,7 +82,7 @@ class Exchange(Span):
     def __init__(
         self, method: str, url: str, headers: dict[str, str], body: object, fetched: background.BackgroundCall | None
     ) -> None:
-        _secrets.remember_headers(headers)
+        secrets.remember_headers(headers)
         self._url, self._is_post, self._fetched = urlsplit(url), method == "POST", fetched
         self._headers: dict[str, str] = {}
         content = bodies.request_content(body, headers.get("content-type", ""))
@@ -104,7 +106,7 @@ class Exchange(Span):
 
     def _find_parent(self, given: Place | None) -> Place | None:
         """A request that names a model may turn out to be a model call, so it is recorded wherever one would be."""
-        return _context.parent() if self._named_model else super()._find_parent(given)
+        return context.parent() if self._named_model else super()._find_parent(given)
 
     @guarded
     def responded(self, status: int, headers: Headers, *, still_encoded: bool = False) -> None:
@@ -117,7 +119,7 @@ class Exchange(Span):
             room = bodies.MAX_MODEL_REPLY_BYTES if is_from_a_model else bodies.room_of_a_value()
         self._body = bodies.ReplyBody(self._headers, stream, room=room, still_encoded=still_encoded)
         if status >= 400:  # now, since a client may raise before the reply is read
-            self._tell_parent(_errors.identity_of_status(status))
+            self._tell_parent(errors.identity_of_status(status))
         if self._run_id:
             _unread.setdefault(self._run_id, {})[self._span_id] = self
 
@@ -250,7 +252,7 @@ class Exchange(Span):
         if self._late_prompt is not None:
             end.attributes["http.request.headers"] = first(start.input, "headers")
             end.kind, end.input = "llm", self._late_prompt or None
-            if not _client.settings().capture_content:
+            if not client.settings().capture_content:
                 end.name = end.name.partition("/")[0]  # A path may name a person or a document.
         self._call.first_token_ms = self._first_token_ms
         if self._reply is not None:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Protocol
 
-from runwatch._messages import Json, first, parsed
+from runwatch._model.messages import Json, first, parsed
 
 _MAX_EVENT_BYTES = 64 * 2**20
 _LINE_END = re.compile(rb"\r\n|\r|\n")

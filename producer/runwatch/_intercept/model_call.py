@@ -1,12 +1,12 @@
 """A model call as it is recorded, from what its request and its reply say."""
 
-from runwatch import _values
-from runwatch._events import End, ModelCall
+from runwatch._capture import values
+from runwatch._capture.privacy import as_term, usage_without_text
+from runwatch._capture.values import MAX_VALUE_BYTES, capture, capture_name
 from runwatch._intercept.endpoints import ModelRequest
 from runwatch._intercept.model_apis import ModelReply
-from runwatch._messages import Json
-from runwatch._privacy import as_term, usage_without_text
-from runwatch._values import MAX_VALUE_BYTES, capture, capture_name
+from runwatch._model.events import End, ModelCall
+from runwatch._model.messages import Json
 
 
 class Call:
@@ -41,4 +41,4 @@ class Call:
 
 def _captured_usage(usage: Json) -> Json:
     """The user's mask and limit on a value are not applied, because they could change the cost."""
-    return usage_without_text(usage) if _values.rules.hook else capture(usage, MAX_VALUE_BYTES)
+    return usage_without_text(usage) if values.rules.hook else capture(usage, MAX_VALUE_BYTES)

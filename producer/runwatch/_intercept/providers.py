@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from urllib.parse import SplitResult
 
-from runwatch._messages import Json, first
+from runwatch._model.messages import Json, first
 
 # The most specific domain wins.
 _DOMAINS = {

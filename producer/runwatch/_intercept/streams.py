@@ -2,7 +2,7 @@
 
 from runwatch._intercept.assembly import Object, Pieces, Stream, child, merge, objects, present, slot
 from runwatch._intercept.framing import Framing
-from runwatch._messages import Json, first
+from runwatch._model.messages import Json, first
 
 _CONVERSE_EVENTS = ("messageStart", "contentBlockStart", "contentBlockDelta", "messageStop")
 _COHERE_EVENTS = ("message-start", "content-delta", "tool-plan-delta", "tool-call-start", "message-end")

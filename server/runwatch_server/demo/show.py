@@ -16,10 +16,10 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from runwatch_processors.core.diagnosis.verdict import Diagnosis
-from runwatch_server.client import Api
-from runwatch_server.commands.doctor import doctor
-from runwatch_server.commands.why import print_diagnosis
+from runwatch_processors.analysis.diagnosis.verdict import Diagnosis
+from runwatch_server.cli.client import Api
+from runwatch_server.cli.commands.doctor import doctor
+from runwatch_server.cli.commands.why import print_diagnosis
 from runwatch_server.demo.services import HEALTHY, NO_NEWS, RATE_LIMITED, SLACK_HANGS, running_services
 from runwatch_server.problems import Problem
 

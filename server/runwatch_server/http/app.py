@@ -11,7 +11,7 @@ from fastapi.telemetry import TelemetryConfig
 from prometheus_client import CollectorRegistry, ProcessCollector, disable_created_metrics
 from prometheus_client.exposition import choose_encoder
 
-from runwatch_server.http.access import Gate, Policy
+from runwatch_server.auth.access import Gate, Policy
 from runwatch_server.http.errors import EXPECTED, as_refusal
 from runwatch_server.http.replies import SCHEMAS
 

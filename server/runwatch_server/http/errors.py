@@ -6,10 +6,10 @@ from typing import Any
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from runwatch_processors.pipeline import Unavailable
+from runwatch_processors.stream.pipeline import Unavailable
 from runwatch_server.http.bodies import Refusal
-from runwatch_sinks.clickhouse import QueryFailed
-from runwatch_sinks.reading.runs import AmbiguousRun, NoSuchRun
+from runwatch_sinks.clickhouse.connection import QueryFailed
+from runwatch_sinks.clickhouse.queries.runs import AmbiguousRun, NoSuchRun
 
 EXPECTED = (Refusal, Unavailable, NoSuchRun, RequestValidationError, HTTPException)
 _TOO_COSTLY = (159, 241, 396)  # time, memory, rows

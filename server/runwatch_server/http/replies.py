@@ -5,11 +5,11 @@ from typing import Any
 import msgspec
 from fastapi import Response
 
-from runwatch_processors.core.comparison import Comparison
-from runwatch_processors.core.diagnosis.verdict import Diagnosis
-from runwatch_processors.core.reports import RunPage, RunReport, SpanReport
+from runwatch_processors.analysis.comparison import Comparison
+from runwatch_processors.analysis.diagnosis.verdict import Diagnosis
+from runwatch_processors.analysis.reports import RunPage, RunReport, SpanReport
 from runwatch_server.formats import as_json
-from runwatch_sinks.reading.alerts import AlertPage
+from runwatch_sinks.clickhouse.queries.alerts import AlertPage
 
 
 class Error(msgspec.Struct):

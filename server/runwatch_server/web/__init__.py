@@ -2,10 +2,10 @@
 
 from fastapi import APIRouter
 
-from runwatch_server.http.access import Keys
+from runwatch_server.auth.access import Keys
 from runwatch_server.web import console, lists, overview, rendering, run_page, sign_in
-from runwatch_sinks.pool import Pool
-from runwatch_sinks.sql import UserSql
+from runwatch_sinks.clickhouse.pool import Pool
+from runwatch_sinks.clickhouse.user_sql.runner import UserSql
 
 
 def pages_router(pool: Pool, sql: UserSql, keys: Keys, ingest_url: str) -> APIRouter:

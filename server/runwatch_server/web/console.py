@@ -13,10 +13,10 @@ from fastapi import APIRouter, Query, Request, Response
 from runwatch_server.formats import csv_line, is_number
 from runwatch_server.http.bodies import Refusal
 from runwatch_server.web.rendering import HEADERS, page
-from runwatch_sinks.pool import Pool
-from runwatch_sinks.schema import VIEWS
-from runwatch_sinks.sql import MAX_QUERY_BYTES, UserSql
-from runwatch_sinks.sql_guard import Refused
+from runwatch_sinks.clickhouse.pool import Pool
+from runwatch_sinks.clickhouse.schema import VIEWS
+from runwatch_sinks.clickhouse.user_sql.guard import Refused
+from runwatch_sinks.clickhouse.user_sql.runner import MAX_QUERY_BYTES, UserSql
 
 _SHOWN_ROWS = 500
 EXAMPLES = {

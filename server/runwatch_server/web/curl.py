@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 from urllib.parse import quote, urlsplit
 
-from runwatch._messages import Json, Message, first, parsed, split_request
-from runwatch_processors.core.reports import SpanReport
+from runwatch._model.messages import Json, Message, first, parsed, split_request
+from runwatch_processors.analysis.reports import SpanReport
 from runwatch_server.web import request_bodies
 from runwatch_server.web.request_bodies import Body
 

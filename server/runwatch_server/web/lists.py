@@ -7,18 +7,18 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import ValidationError
 
-from runwatch._messages import Message
+from runwatch._model.messages import Message
 from runwatch_processors.core.rows import RunStatus
 from runwatch_server.http.errors import as_refusal
 from runwatch_server.web import payloads
 from runwatch_server.web.overview import PERIODS
 from runwatch_server.web.rendering import page
-from runwatch_sinks.pool import Pool
-from runwatch_sinks.reading import runs
-from runwatch_sinks.reading.alerts import AlertFilter, find_alerts
-from runwatch_sinks.reading.filters import ErrorClass, RunFilter, instant
-from runwatch_sinks.reading.overview import suggestions
-from runwatch_sinks.reading.sessions import Turn, turns
+from runwatch_sinks.clickhouse.pool import Pool
+from runwatch_sinks.clickhouse.queries import runs
+from runwatch_sinks.clickhouse.queries.alerts import AlertFilter, find_alerts
+from runwatch_sinks.clickhouse.queries.filters import ErrorClass, RunFilter, instant
+from runwatch_sinks.clickhouse.queries.overview import suggestions
+from runwatch_sinks.clickhouse.queries.sessions import Turn, turns
 
 _TURNS = 50
 _FREE_TEXT = ("q", "label", "min_cost", "max_cost")

@@ -10,17 +10,17 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 
+from runwatch_processors.analysis.reports import moment
 from runwatch_processors.core import wording
-from runwatch_processors.core.reports import moment
 from runwatch_server import formats
 from runwatch_server.http.bodies import Refusal
 from runwatch_server.web.charts import Chart, Column, Series
 from runwatch_server.web.rendering import page, url
-from runwatch_sinks.pool import Pool
-from runwatch_sinks.reading import runs
-from runwatch_sinks.reading.alerts import AlertFilter, find_alerts
-from runwatch_sinks.reading.filters import EARLIEST, Instant, Parameters, RunFilter, instant
-from runwatch_sinks.reading.overview import Buckets, Overview, Tally, overview
+from runwatch_sinks.clickhouse.pool import Pool
+from runwatch_sinks.clickhouse.queries import runs
+from runwatch_sinks.clickhouse.queries.alerts import AlertFilter, find_alerts
+from runwatch_sinks.clickhouse.queries.filters import EARLIEST, Instant, Parameters, RunFilter, instant
+from runwatch_sinks.clickhouse.queries.overview import Buckets, Overview, Tally, overview
 
 PERIODS = ("1h", "6h", "24h", "7d", "30d", "90d")
 _WIDTHS_MIN = (1, 2, 5, 10, 30, 60, 180, 360, 720, 1440, 2880, 10_080)

@@ -5,9 +5,10 @@ from itertools import count
 
 from markupsafe import Markup
 
-from runwatch._messages import Json, Message, as_reply, parsed, split_request
-from runwatch._wire import as_text, cut
-from runwatch_processors.core import changes, wording
+from runwatch._model.messages import Json, Message, as_reply, parsed, split_request
+from runwatch._model.wire import as_text, cut
+from runwatch_processors.analysis import changes
+from runwatch_processors.core import wording
 
 _MAX_CHARS = 2**20
 _MAX_NODES = 3000  # past these, JSON is shown as text

@@ -16,14 +16,15 @@ from markupsafe import Markup
 from starlette.routing import Match
 from starlette.types import Scope
 
-from runwatch_processors.core import changes, wording
-from runwatch_processors.core.diagnosis.causes import cause_of
-from runwatch_processors.core.reports import moment
+from runwatch_processors.analysis import changes
+from runwatch_processors.analysis.diagnosis.causes import cause_of
+from runwatch_processors.analysis.reports import moment
+from runwatch_processors.core import wording
 from runwatch_server import formats
 from runwatch_server.http.bodies import Refusal
 from runwatch_server.http.errors import EXPECTED, as_refusal
 from runwatch_server.web import payloads
-from runwatch_sinks.reading.filters import failing_alike
+from runwatch_sinks.clickhouse.queries.filters import failing_alike
 
 _NOTHING_ELSE = "default-src 'none'; base-uri 'none'"
 HEADERS = {

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from runwatch._messages import Json, Message, first
-from runwatch._wire import as_text
+from runwatch._model.messages import Json, Message, first
+from runwatch._model.wire import as_text
 
 Body = dict[str, Json]
 

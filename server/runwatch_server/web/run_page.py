@@ -9,20 +9,20 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse, RedirectResponse
 from markupsafe import Markup
 
-from runwatch_processors.core.changes import Change, changes
-from runwatch_processors.core.comparison import Comparison, StepComparison
-from runwatch_processors.core.reports import SnapshotReport, SpanReport
+from runwatch_processors.analysis.changes import Change, changes
+from runwatch_processors.analysis.comparison import Comparison, StepComparison
+from runwatch_processors.analysis.reports import SnapshotReport, SpanReport
+from runwatch_processors.analysis.tree import Tree
 from runwatch_processors.core.rows import RunRow, RunStatus
-from runwatch_processors.core.tree import Tree
+from runwatch_server.api.runs import find_span
 from runwatch_server.http.bodies import Refusal
-from runwatch_server.http.runs import find_span
 from runwatch_server.web.curl import as_curl
 from runwatch_server.web.rendering import HEADERS, page, render
 from runwatch_server.web.waterfall import waterfall
-from runwatch_sinks.pool import Pool
-from runwatch_sinks.reading import inquiries, runs
-from runwatch_sinks.reading.contents import Contents
-from runwatch_sinks.reading.filters import RunFilter
+from runwatch_sinks.clickhouse.pool import Pool
+from runwatch_sinks.clickhouse.queries import inquiries, runs
+from runwatch_sinks.clickhouse.queries.contents import Contents
+from runwatch_sinks.clickhouse.queries.filters import RunFilter
 
 _PER_PAGE = {"spans": 0, "state": 20, "logs": 500}
 _SPAN_LOGS = 100

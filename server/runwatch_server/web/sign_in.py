@@ -6,7 +6,7 @@ from urllib.parse import parse_qsl
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
-from runwatch_server.http.access import SESSION_COOKIE, SESSION_S, Keys
+from runwatch_server.auth.access import SESSION_COOKIE, SESSION_S, Keys
 from runwatch_server.http.bodies import read_body
 from runwatch_server.web.rendering import page
 

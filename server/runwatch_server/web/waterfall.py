@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from runwatch_processors.analysis.reports import outline
+from runwatch_processors.analysis.tree import Tree
 from runwatch_processors.core import wording
-from runwatch_processors.core.reports import outline
-from runwatch_processors.core.tree import Tree
 from runwatch_server import formats
 
 _TICKS = 2

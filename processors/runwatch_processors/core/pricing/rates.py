@@ -15,7 +15,7 @@ from genai_prices.data_units import unit_data
 from genai_prices.types import ModelPrice, TieredPrices
 from msgspec import Struct
 
-from runwatch._events import Usage
+from runwatch._model.events import Usage
 from runwatch_processors.core.usage.bill import TOOL_UNITS
 
 Rate = Decimal | TieredPrices

@@ -9,9 +9,9 @@ from genai_prices.data_units import unit_data
 from msgspec import Struct
 from msgspec.structs import replace
 
-from runwatch._events import MAX_TOKENS, ModelCall, Usage
-from runwatch._messages import Json, first
-from runwatch._usage import tokens
+from runwatch._model.events import MAX_TOKENS, ModelCall, Usage
+from runwatch._model.messages import Json, first
+from runwatch._model.usage import tokens
 from runwatch_processors.core.usage.counts import as_usage, is_implied, read_counts
 
 # Our names for the providers' tools, and the units by which genai-prices has their rates.

@@ -14,9 +14,9 @@ from genai_prices import data_snapshot
 from genai_prices.types import ArrayMatch
 from msgspec import Struct
 
-from runwatch._events import MAX_TOKENS, Usage
-from runwatch._messages import Json, first
-from runwatch._usage import tokens
+from runwatch._model.events import MAX_TOKENS, Usage
+from runwatch._model.messages import Json, first
+from runwatch._model.usage import tokens
 
 Counts = dict[str, int]
 

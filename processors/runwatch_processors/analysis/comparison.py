@@ -1,0 +1,207 @@
+"""Two runs, step by step.
+
+Payloads are the bulk, so a comparison takes two calls with one lookup between them:
+
+    aligned = align(before, after)
+    comparison = compare(before, after, aligned, read(differing(aligned, *digests)))
+"""
+
+import math
+from collections import defaultdict, deque
+from collections.abc import Mapping
+from typing import Annotated, Literal, NamedTuple
+
+from msgspec import Meta, Struct
+
+from runwatch._model.messages import Json, parsed
+from runwatch_processors.analysis.changes import Change, changes, pairs
+from runwatch_processors.analysis.diagnosis.causes import clause_of
+from runwatch_processors.analysis.reports import Payloads, RunSummary, SpanSummary, outline
+from runwatch_processors.analysis.tree import Tree
+from runwatch_processors.core import wording
+from runwatch_processors.core.rows import Span
+
+
+class Pair(NamedTuple):
+    before: Span | None
+    after: Span | None
+    depth: int
+
+
+class StepComparison(Struct, kw_only=True):
+    name: str
+    depth: int
+    state: Literal["same", "changed", "added", "missing"]
+    before: SpanSummary | None
+    after: SpanSummary | None
+    input: list[Change]
+    params: list[Change]
+    output: list[Change]
+
+
+class Comparison(Struct, kw_only=True):
+    before: RunSummary
+    after: RunSummary
+    summary: str
+    first_change: Annotated[int | None, Meta(description="The first of `steps` to differ in any way but its numbers")]
+    parts_at: Annotated[int | None, Meta(description="The first of `steps` that one run lacks, or ends otherwise")]
+    steps: list[StepComparison]
+
+
+def align(before: Tree, after: Tree) -> list[Pair]:
+    """The children of two matching spans are matched in order. Parents come before their children."""
+    aligned: list[Pair] = []
+    waiting = _paired(before.tops, after.tops, 0)
+    while waiting:
+        aligned.append(pair := waiting.pop())
+        old, new = before.children(pair.before) if pair.before else [], after.children(pair.after) if pair.after else []
+        if old or new:
+            waiting += _paired(old, new, pair.depth + 1)
+    return aligned
+
+
+def differing(aligned: list[Pair], before: Mapping[str, int], after: Mapping[str, int]) -> list[tuple[str, str]]:
+    """The ids of matching spans whose payloads differ, given a digest of each span's."""
+    ids = ((old.span_id, new.span_id) for old, new, _ in aligned if old and new)
+    return [(old, new) for old, new in ids if before.get(old) != after.get(new)]
+
+
+def compare(
+    before: Tree, after: Tree, aligned: list[Pair], payloads: Mapping[tuple[str, str], tuple[Payloads, Payloads] | None]
+) -> Comparison:
+    """`payloads` has an entry for each pair that differs: None for one that was not read."""
+    old_rows, new_rows = ({row.span_id: row for row in outline(tree)} for tree in (before, after))
+    steps = []
+    for old, new, depth in aligned:
+        old_row, new_row = old_rows[old.span_id] if old else None, new_rows[new.span_id] if new else None
+        step = StepComparison(
+            name=next(span.name for span in (new, old) if span),
+            depth=depth,
+            state="missing" if new is None else "added" if old is None else "same",
+            before=old_row,
+            after=new_row,
+            input=[],
+            params=[],
+            output=[],
+        )
+        if old is not None and new is not None:
+            _note_changes(step, old, new, payloads.get((old.span_id, new.span_id), (Payloads(), Payloads())))
+        steps.append(step)
+    first_change, parts_at = _first(steps, aligned, content=True), _first(steps, aligned, content=False)
+    return Comparison(
+        before=RunSummary.of(before.run),
+        after=RunSummary.of(after.run),
+        summary=_summary(steps, aligned, first_change, parts_at),
+        first_change=first_change,
+        parts_at=parts_at,
+        steps=steps,
+    )
+
+
+def _paired(old: list[Span], new: list[Span], depth: int) -> list[Pair]:
+    """Last first."""
+    if depth == 0 and len(old) == len(new) == 1:
+        return [Pair(old[0], new[0], 0)]
+    new = _in_order_of(old, new)
+    old = _in_order_of(new, old)
+    matches = pairs(list(map(_role, old)), list(map(_role, new)))
+    return [Pair(None if a is None else old[a], None if b is None else new[b], depth) for a, b in matches][::-1]
+
+
+def _in_order_of(others: list[Span], spans: list[Span]) -> list[Span]:
+    """Which of several parallel steps started first is chance, so they take the order that the other run has."""
+    places: dict[str, int] = {}
+    for by_input in (True, False):
+        free: defaultdict[object, deque[int]] = defaultdict(deque)
+        for index in sorted(set(range(len(others))) - set(places.values())):
+            free[_role(others[index]), by_input and others[index].input_digest].append(index)
+        for span in spans:
+            if span.span_id not in places and (alike := free[_role(span), by_input and span.input_digest]):
+                places[span.span_id] = alike.popleft()
+    order, beat, place, busy_until = {}, 0, -1, -math.inf
+    for span in spans:
+        beat += span.started_us >= busy_until
+        place, busy_until = places.get(span.span_id, place), max(busy_until, span.ended_us or math.inf)
+        order[span.span_id] = beat, place
+    return sorted(spans, key=lambda span: order[span.span_id])
+
+
+def _role(span: Span) -> tuple[str, str]:
+    """Another model, or another URL, is a change in the step and not another step."""
+    return span.kind, "" if span.kind == "llm" else span.name.partition(" ")[0] if span.kind == "http" else span.name
+
+
+def _note_changes(step: StepComparison, old: Span, new: Span, read: tuple[Payloads, Payloads] | None) -> None:
+    if read is not None:
+        step.input = changes(*(_steady(new.kind, side.input) for side in read))
+        step.params = changes(*(parsed(side.params) or {} for side in read))
+        if old.status == new.status:  # an error beside a result says nothing that the statuses don't
+            step.output = changes(*(_steady(new.kind, side.output) for side in read))
+    # A reply may name the model more exactly than the request did, and a call that failed has no reply.
+    if old.kind == "llm" and old.name != new.name and all(change.path != "model" for change in step.params):
+        step.params.insert(0, Change("model", old.model or old.name, new.model or new.name))
+    if old.kind == "http" and old.name != new.name and all(change.path != "url" for change in step.input):
+        step.input.insert(0, Change("request", old.name, new.name))
+    if old.status == new.status == "failed" and _error(old) != _error(new):
+        step.output.insert(0, Change("error", _error(old), _error(new)))
+    if read is None or step.input or step.params or step.output or _outcome(old) != _outcome(new):
+        step.state = "changed"
+
+
+def _error(span: Span) -> str:
+    return ": ".join(filter(None, (span.error_type, span.error_message)))
+
+
+def _outcome(span: Span) -> str:
+    """A message may hold the id of a request, so two failures differ only by their causes."""
+    return clause_of(span) if span.status == "failed" else span.status
+
+
+def _steady(kind: str, payload: str) -> Json:
+    """Without what differs on every run: the headers of a request, and the ids of a model's tool calls."""
+    value = parsed(payload)
+    if kind == "http" and isinstance(value, dict):
+        value.pop("headers", None)
+    elif kind == "llm" and isinstance(value, list):
+        for message in value:
+            parts = message.get("parts") if isinstance(message, dict) else None
+            for part in parts if isinstance(parts, list) else ():
+                if isinstance(part, dict):
+                    part.pop("id", None)
+    return value
+
+
+def _first(steps: list[StepComparison], aligned: list[Pair], *, content: bool) -> int | None:
+    """In the order of time: a step's input comes before its children, and its outcome after them."""
+    unfinished: list[int] = []
+    for index, step in enumerate([*steps, None]):
+        while unfinished and (step is None or steps[unfinished[-1]].depth >= step.depth):
+            old, new, _ = aligned[unfinished[-1]]
+            if (old and new and _outcome(old) != _outcome(new)) or (
+                content and steps[unfinished[-1]].state == "changed"
+            ):
+                return unfinished[-1]
+            unfinished.pop()
+        if step is not None and (step.state in ("added", "missing") or (content and (step.input or step.params))):
+            return index
+        unfinished.append(index)
+    return None
+
+
+def _summary(steps: list[StepComparison], aligned: list[Pair], first_change: int | None, parts_at: int | None) -> str:
+    if first_change is None:
+        return "The runs took the same steps, with the same inputs and results."
+    sentences = ["The runs took the same steps."]
+    if parts_at is not None:
+        step, (old, new, _) = steps[parts_at], aligned[parts_at]
+        how = "only the other run has it" if new is None else "only this run has it"
+        if old and new and old.status == new.status:
+            how = f"it {_outcome(old)} in the other run, and {_outcome(new)} in this one"
+        elif old and new:
+            how = f"{old.status} in the other run, {new.status} in this one"
+        sentences = [f"The runs part at {wording.brief(step.name)}: {how}."]
+    if first_change != parts_at:
+        step = steps[first_change]
+        what = "input" if step.input else "parameters" if step.params else "result" if step.output else "content"
+        sentences.append(f"The first difference is in the {what} of {wording.brief(step.name)}.")
+    return " ".join(sentences)

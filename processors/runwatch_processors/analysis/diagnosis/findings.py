@@ -1,0 +1,147 @@
+"""What else went wrong, whatever the run's status: overspending, retries, swallowed errors, loops and cut replies."""
+
+import math
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator
+from itertools import islice, takewhile
+from typing import Literal
+
+from msgspec import Struct
+
+from runwatch_processors.analysis.diagnosis.causes import clause_of
+from runwatch_processors.analysis.diagnosis.spending import exceeded_budgets
+from runwatch_processors.analysis.tree import Tree
+from runwatch_processors.core import wording
+from runwatch_processors.core.assembly.failure import same_error
+from runwatch_processors.core.assembly.loops import Loop, Loops
+from runwatch_processors.core.rows import Span
+
+_MOST_OF_A_KIND = 10
+_LOOP_ABOVE = 3  # lower than the alert's: this wakes nobody
+_LOOP_SUSPECTS = 300  # the latest calls. Looking at each one costs a walk over those before it
+
+
+class Finding(Struct):
+    kind: Literal["swallowed_error", "also_failed", "retry", "loop", "cut_reply", "over_budget"]
+    span_id: str
+    step: str
+    times: int
+    summary: str
+
+
+def find(tree: Tree, path: list[Span]) -> list[Finding]:
+    """`path` leads to where the run stopped."""
+    tries = list(_tries(tree))
+    retried = {span.span_id for spans in tries for span in spans}
+    for span in tree.walk():  # parents first
+        parent = tree.parent(span)
+        if parent and parent.span_id in retried and span.status == parent.status == "failed":
+            retried.add(span.span_id)
+    explained, end_us = retried | {span.span_id for span in path}, _end_us(tree, path)
+    budgets = (Finding("over_budget", span.span_id, span.name, 1, summary) for span, summary in exceeded_budgets(tree))
+    kinds = (
+        budgets,
+        _loops(tree, retried),
+        _errors(tree, explained, end_us),
+        _retries(tree, tries, end_us),
+        _cut_replies(tree),
+    )
+    return [finding for kind in kinds for finding in islice(kind, _MOST_OF_A_KIND)]
+
+
+def _end_us(tree: Tree, path: list[Span]) -> float:
+    """The run did not go on after an error that came this late: it was failing already, or started nothing more."""
+    if tree.run.status != "failed" or not path:
+        return math.inf
+    return min(tree.end_us(path[-1]), max(span.started_us for span in tree.spans.values()) + 1)
+
+
+def _tries(tree: Tree) -> Iterator[list[Span]]:
+    """A step that failed and was begun again, as often as it was. One with other arguments is not being retried."""
+    parents = {span.parent_id for span in tree.spans.values() if span.status == "failed"}
+    for siblings in (tree.tops, *(tree.children(span) for span in tree.spans.values() if span.span_id in parents)):
+        series: list[list[Span]] = []
+        failing: defaultdict[tuple[str, int], deque[list[Span]]] = defaultdict(deque)
+        for span in (span for span in siblings if not tree.is_repeat(span)):
+            alike = failing[span.name, span.input_digest]
+            if alike and tree.end_us(alike[0][-1]) <= span.started_us:
+                (tries := alike.popleft()).append(span)
+            else:
+                series.append(tries := [span])
+            if span.status == "failed":
+                alike.append(tries)
+        yield from (tries for tries in series if len(tries) > 1)
+
+
+def _retries(tree: Tree, tries: list[list[Span]], end_us: float) -> Iterator[Finding]:
+    alike: defaultdict[tuple[str, str, str], list[list[Span]]] = defaultdict(list)
+    for spans in tries:
+        never = "and it never worked" + (", but the run went on" if tree.end_us(spans[-1]) < end_us else "")
+        end = {"ok": "and then it worked", "failed": never}.get(spans[-1].status, "and did not finish")
+        alike[spans[0].name, clause_of(spans[0]), end].append(spans)
+    for (name, clause, end), series in alike.items():
+        times = sum(len(spans) - 1 for spans in series)
+        summary = f"{wording.brief(name)} {clause} and was retried {wording.times(times)}, {end}."
+        yield Finding("retry", series[0][0].span_id, name, times, summary)
+
+
+def _errors(tree: Tree, explained: set[str], end_us: float) -> Iterator[Finding]:
+    """An error counts once, where it began."""
+    alike: defaultdict[tuple[str, str, bool], list[Span]] = defaultdict(list)
+    for span in tree.walk():
+        is_new = span.status == "failed" and span.span_id not in explained
+        if is_new and not any(_is_passed_up(child, span) for child in tree.children(span)):
+            alike[span.name, clause_of(span), tree.end_us(span) < end_us].append(span)
+    for (name, clause, went_on), spans in alike.items():
+        how_often = f" {wording.times(len(spans))}" if len(spans) > 1 else ""
+        how = clause + how_often + wording.aside(spans[0].error_message)
+        told = f"{how}, and the run went on" if went_on else f"also failed: it {how}"
+        summary = f"{wording.brief(name)} {told}."
+        yield Finding("swallowed_error" if went_on else "also_failed", spans[0].span_id, name, len(spans), summary)
+
+
+def _is_passed_up(child: Span, parent: Span) -> bool:
+    """Each layer words an error in its own way, and some say nothing."""
+    is_same = parent.cause_id == child.span_id or same_error(parent, child) or clause_of(parent) == clause_of(child)
+    return child.status == "failed" and (is_same or not (parent.error_type or parent.error_message))
+
+
+def _loops(tree: Tree, retried: set[str]) -> Iterator[Finding]:
+    calls = [call for call in tree.calls.values() if call.ended_us is not None and call.span_id not in retried]
+    calls.sort(key=tree.end_us)
+    loops, seen = Loops(), Counter(call.fingerprint for call in calls)
+    loops.add(calls)
+    suspects = [call for call in calls if call.fingerprint and seen[call.fingerprint] > _LOOP_ABOVE]
+    if (loop := loops.find(suspects[-_LOOP_SUSPECTS:], _LOOP_ABOVE)) is not None:
+        stretch = _stretch(loop, calls)
+        marks = Counter(call.fingerprint for call in loop.cycle if call.fingerprint)
+        seen = Counter(call.fingerprint for call in stretch)
+        times = max(loop.times, *(seen[mark] // in_cycle for mark, in_cycle in marks.items()))
+        what = wording.cycle([wording.brief(call.name) for call in loop.cycle])
+        grew = len({call.prompt_chars for call in stretch if call.kind == "llm"}) > sum(
+            call.kind == "llm" for call in loop.cycle
+        )
+        same = "results, while the prompt grew" if grew else "inputs and results"
+        summary = f"It repeated {what} {times:,} times with the same {same}."
+        yield Finding("loop", loop.cycle[0].span_id, loop.cycle[0].name, times, summary)
+
+
+def _stretch(loop: Loop, calls: list[Span]) -> list[Span]:
+    """The calls around the cycle, up to the first that is foreign to it. The search stops as soon as it is sure."""
+    marks = {mark for call in loop.cycle for mark in (call.fingerprint, call.conversation) if mark}
+    middle = calls.index(loop.cycle[0])
+    return [
+        call
+        for side in (calls[:middle][::-1], calls[middle:])
+        for call in takewhile(lambda call: call.fingerprint in marks or call.conversation in marks, side)
+    ]
+
+
+def _cut_replies(tree: Tree) -> Iterator[Finding]:
+    if cut := [span for span in tree.walk() if span.reply_is_cut and not tree.is_repeat(span)]:
+        first = cut[0]
+        what = "A reply" if len(cut) == 1 else f"{len(cut):,} replies, the first"
+        at = f" at {wording.count(first.output_tokens, 'token')}" if first.output_tokens else ""
+        verb = " was" if len(cut) == 1 else ", were"
+        summary = f"{what} from {wording.brief(first.model or first.name)}{at}{verb} cut by the token limit."
+        yield Finding("cut_reply", first.span_id, first.name, len(cut), summary)

@@ -1,0 +1,55 @@
+"""Which of a run's budgets were exceeded, and by how much."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from decimal import Decimal
+
+from msgspec import Struct
+
+from runwatch_processors.analysis.tree import Tree
+from runwatch_processors.core import wording
+from runwatch_processors.core.rows import Span
+
+
+class _Spend(Struct):
+    known_usd: Decimal = Decimal(0)
+    estimated_usd: Decimal = Decimal(0)
+    uncounted_calls: int = 0  # with neither a cost nor an estimate
+
+    def add(self, other: "_Spend") -> None:
+        self.known_usd += other.known_usd
+        self.estimated_usd += other.estimated_usd
+        self.uncounted_calls += other.uncounted_calls
+
+
+def exceeded_budgets(tree: Tree) -> Iterator[tuple[Span, str]]:
+    """Each span that spent more than its budget, the outermost first, with a sentence that says so."""
+    budgets = [(span, Decimal(str(span.budget_usd))) for span in tree.walk() if span.budget_usd is not None]
+    spends = _spends(tree) if budgets else {}
+    for span, budget in budgets:
+        spend = spends[span.span_id]
+        if (total := spend.known_usd + spend.estimated_usd) > budget:
+            who = wording.brief(span.name) if tree.depths[span.span_id] else "It"
+            bound = "at least " if spend.uncounted_calls else "about " if spend.estimated_usd else ""
+            summary = f"{who} spent {bound}{wording.dollars(total)}, over its budget of {wording.dollars(budget)}."
+            if spend.estimated_usd:
+                part = f"Of that, {wording.dollars(spend.estimated_usd)}" if spend.known_usd else "That"
+                summary += f" {part} is an estimate, for calls whose cost is unknown."
+            yield span, summary
+
+
+def _spends(tree: Tree) -> dict[str, _Spend]:
+    """What each span spent, with all that is beneath it."""
+    spends: defaultdict[str, _Spend] = defaultdict(_Spend)
+    for span in reversed(list(tree.walk())):  # children first
+        spend = spends[span.span_id]
+        if span.span_id in tree.calls and span.kind != "tool":
+            if span.cost_usd is not None:
+                spend.known_usd += span.cost_usd
+            elif span.estimated_usd is not None:
+                spend.estimated_usd += span.estimated_usd
+            else:
+                spend.uncounted_calls += 1
+        if (parent := tree.parent(span)) is not None:
+            spends[parent.span_id].add(spend)
+    return spends

@@ -1,0 +1,123 @@
+"""Which steps a run completed, and which it never reached."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from statistics import median
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from runwatch_processors.analysis.tree import Tree
+from runwatch_processors.core.rows import Span, SpanStatus
+
+_USUAL_SHARE = 0.8  # of the good runs. A step that fewer take is a branch, and is not missed
+
+
+class PastStep(Struct):
+    """That a good run had spans of this name under one of that name, and when it first did."""
+
+    run_id: str
+    name: str
+    kind: str
+    parent: str
+    is_top_level: bool
+    started_us: int
+
+
+class Step(Struct):
+    name: str
+    status: SpanStatus | Literal["never_ran", "pending"]
+    span_id: str = ""
+
+
+class Progress(NamedTuple):
+    steps: list[Step]
+    expected_from: Literal["plan", "history"] | None
+
+
+def progress(tree: Tree, path: list[Span], history: Sequence[PastStep]) -> Progress:
+    """`path` leads to where the run stopped. A step that ran more than once has the status of its last time."""
+    planners = [span for span in (path or tree.tops) if span.plan]
+    # A step is known by its name and by the agent whose plan has it, since two agents may each have a `search`.
+    outermost = planners[0].span_id if planners and not tree.depths[planners[0].span_id] else ""
+    owners = dict.fromkeys((span.span_id for span in _stages(tree, has_plan=bool(planners))), outermost)
+    missing: list[tuple[str, str]] = []
+    for planner in reversed(planners):
+        planned = _planned_spans(tree, planner)
+        owners |= dict.fromkeys((span.span_id for span in planned), planner.span_id)
+        begun = {span.name for span in planned}
+        missing += ((planner.span_id, name) for name in planner.plan if name not in begun)
+    if path and not planners:
+        missing = [("history", name) for name in _usually_begun(tree, path, history)]
+    on_path = {span.span_id for span in path}
+    steps: dict[tuple[str, str], Step] = {}
+    for span in tree.spans.values():
+        if span.span_id in owners:
+            key = owners[span.span_id], span.name
+            if key not in steps or steps[key].span_id not in on_path:
+                steps[key] = Step(span.name, span.status, span.span_id)
+    for owner, name in missing:
+        steps.setdefault((owner, name), Step(name, "pending" if tree.run.status == "running" else "never_ran"))
+    return Progress(list(steps.values()), "plan" if planners else "history" if history and path else None)
+
+
+def _stages(tree: Tree, *, has_plan: bool) -> list[Span]:
+    """The root's children; but a framework wraps the real steps in spans of its own, one inside the other."""
+    stages = tree.tops
+    while len(stages) == 1:
+        [only] = stages
+        is_wrapper = (
+            not has_plan and tree.children(only) and (only.kind == "agent" or (only.source and only.kind == "step"))
+        )
+        if not (is_wrapper or (stages is tree.tops and only.may_be_root)):
+            break
+        stages = tree.children(only)
+    return [span for span in stages if span.kind != "http"] or stages
+
+
+def _planned_spans(tree: Tree, planner: Span) -> list[Span]:
+    """The spans that are steps of the plan, and do not merely share a step's name.
+
+    A step may lie within spans that the plan does not name, such as a framework's wrappers. It may not lie within
+    another step of the plan or an agent that has a plan of its own, nor come out of turn from deeper than the others.
+    """
+    places = {name: place for place, name in enumerate(planner.plan)}
+    orphans = [] if tree.depths[planner.span_id] else [span for span in tree.tops if span is not planner]
+    found, waiting = [], [*tree.children(planner), *orphans]
+    while waiting:
+        if (span := waiting.pop()).name in places:
+            found.append(span)
+        elif not span.plan:
+            waiting += tree.children(span)
+    level = min((tree.depths[span.span_id] for span in found if tree.depths[span.span_id]), default=0)
+    first_tries: dict[str, Span] = {}
+    for span in sorted(found, key=lambda span: span.started_us):
+        if tree.depths[span.span_id] <= level:
+            first_tries.setdefault(span.name, span)
+    turns_us, turn_us = {}, 0  # for each name, when the steps before it in the plan had begun
+    for name in places:
+        turns_us[name] = turn_us
+        turn_us = max(turn_us, first_tries[name].started_us) if name in first_tries else turn_us
+    return [span for span in found if tree.depths[span.span_id] <= level or span.started_us >= turns_us[span.name]]
+
+
+def _usually_begun(tree: Tree, path: list[Span], history: Iterable[PastStep]) -> list[str]:
+    """What good runs do under the steps that this one did not finish. What lies under a missing step goes unsaid."""
+    unfinished = {span.name for span in path}
+    begun = {(parent.name, child.name) for parent in tree.spans.values() for child in tree.children(parent)}
+    begun_at_top = {child.name for top in tree.tops if top.may_be_root for child in tree.children(top)}
+    # A span whose parent never came may belong anywhere. Where a call hangs depends on who recorded it.
+    anywhere = {span.name for span in tree.tops if span.parent_id and not span.remote_parent}
+    anywhere |= {span.name for span in tree.spans.values() if span.kind in ("llm", "http")}
+    by_run: defaultdict[str, list[PastStep]] = defaultdict(list)
+    for step in history:
+        by_run[step.run_id].append(step)
+    places: defaultdict[str, dict[str, int]] = defaultdict(dict)  # by name, then by run
+    for run_id, steps in by_run.items():
+        for place, step in enumerate(sorted(steps, key=lambda step: (step.started_us, step.name))):
+            is_own = step.is_top_level or (step.parent in unfinished and step.kind not in ("llm", "http"))
+            has_begun = step.name in begun_at_top if step.is_top_level else (step.parent, step.name) in begun
+            if is_own and not has_begun and step.name not in anywhere:
+                places[step.name].setdefault(run_id, place)
+    usual = [name for name, runs in places.items() if len(runs) >= _USUAL_SHARE * len(by_run)]
+    return sorted(usual, key=lambda name: (median(places[name].values()), name))

@@ -1,0 +1,200 @@
+"""The diagnosis of a run."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from decimal import Decimal
+from itertools import dropwhile, takewhile
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct, field
+
+from runwatch._model.events import Kind
+from runwatch_processors.analysis.diagnosis.causes import cause_of
+from runwatch_processors.analysis.diagnosis.findings import Finding, find
+from runwatch_processors.analysis.diagnosis.frames import Frame, own_frames
+from runwatch_processors.analysis.diagnosis.replies import Reply, last_reply
+from runwatch_processors.analysis.diagnosis.shares import CostShare, TimeShare, cost_shares, time_shares
+from runwatch_processors.analysis.diagnosis.steps import PastStep, Step, progress
+from runwatch_processors.analysis.reports import Payloads, SnapshotReport
+from runwatch_processors.analysis.tree import Tree
+from runwatch_processors.core import wording
+from runwatch_processors.core.rows import RunRow, RunStatus, Span
+
+_DEEPEST_PLACES = 12
+_MISHAPS = {
+    "over_budget": "an exceeded budget",
+    "swallowed_error": "swallowed errors",
+    "retry": "retries",
+    "loop": "a loop",
+    "cut_reply": "cut replies",
+}
+
+
+class Recurrence(Struct):
+    """The agent's earlier runs that failed in the same step and call with the same class of error, within `days`."""
+
+    days: int
+    times: int
+    first_at: datetime | None
+
+
+class Background(Struct, kw_only=True):
+    """What a diagnosis can use besides the run's tree. An alert has none of it."""
+
+    payloads: Mapping[str, Payloads] = field(default_factory=dict)  # of `stopping_path` and `reply_spans`
+    last_snapshot: SnapshotReport | None = None
+    good_runs: Sequence[PastStep] = ()
+    recurrence: Recurrence | None = None
+
+
+class Place(Struct):
+    span_id: str
+    name: str
+    kind: Kind
+
+
+class Diagnosis(Struct, kw_only=True):
+    run_id: str
+    agent: str
+    status: RunStatus
+    summary: str
+    failed_step: str
+    error_class: str
+    error_type: str
+    error_message: str
+    cause: Annotated[str, Meta(description="The class of error in plain words")]
+    advice: str
+    path: Annotated[list[Place], Meta(description="Down to where the run failed, was cancelled, or is now")]
+    input: Annotated[str, Meta(description="Of the last span of `path`")]
+    tool: Annotated[str, Meta(description="The name of the innermost tool of `path`, if it has one")]
+    arguments: Annotated[str, Meta(description="Of that tool")]
+    response: str
+    reply: Annotated[Reply | None, Meta(description="After an error in parsing, the model's last reply before it")]
+    traceback: str
+    frames: Annotated[list[Frame], Meta(description="The last frames in the agent's own code, the innermost last")]
+    last_snapshot: SnapshotReport | None
+    completed_steps: list[str]
+    never_ran: list[str]
+    expected_from: Annotated[Literal["plan", "history"] | None, Meta(description="If null, what never ran is unknown")]
+    steps: list[Step]
+    findings: list[Finding]
+    time: list[TimeShare]
+    cost: list[CostShare]
+    cost_usd: Decimal | None
+    llm_calls: int
+    unpriced_calls: int
+    recurrence: Recurrence | None
+
+
+def diagnose(tree: Tree, background: Background | None = None) -> Diagnosis:
+    run, path, known = tree.run, stopping_path(tree), background or Background()
+    whole_path = tree.path(path[-1]) if path else []
+    steps, expected_from = progress(tree, whole_path, known.good_runs)
+    never_ran = list(dict.fromkeys(step.name for step in steps if step.status == "never_ran"))
+    findings = find(tree, whole_path)
+    outwards = [(span, known.payloads.get(span.span_id, Payloads())) for span in reversed(path)]
+    deepest = outwards[0][1] if outwards else Payloads()
+    tool = next((span.name for span, _ in outwards if span.kind == "tool"), "")
+    cause = cause_of(run.error_class, run.error_type, run.error_message) if run.error_class else None
+    return Diagnosis(
+        run_id=run.run_id,
+        agent=run.agent,
+        status=run.status,
+        summary=_summary(run, tree, path, never_ran, findings),
+        failed_step=run.failed_step,
+        error_class=run.error_class,
+        error_type=run.error_type,
+        error_message=run.error_message,
+        cause=cause.title if cause else "",
+        advice=cause.advice if cause else "",
+        path=[Place(span.span_id, span.name, span.kind) for span in path],
+        input=deepest.input,
+        tool=tool,
+        arguments=_arguments(outwards),
+        response=deepest.output,
+        reply=last_reply(tree, path, known.payloads),
+        traceback=next((payloads.traceback for _, payloads in outwards if payloads.traceback), ""),
+        frames=own_frames(payloads.traceback for _, payloads in outwards),
+        last_snapshot=known.last_snapshot,
+        completed_steps=[step.name for step in steps if step.status == "ok"],
+        never_ran=never_ran,
+        expected_from=expected_from,
+        steps=steps,
+        findings=findings,
+        time=time_shares(tree),
+        cost=cost_shares(tree),
+        cost_usd=run.cost_usd,
+        llm_calls=run.llm_calls,
+        unpriced_calls=run.unpriced_calls,
+        recurrence=known.recurrence,
+    )
+
+
+def stopping_path(tree: Tree) -> list[Span]:
+    """Down to the span in which the run failed or was lost or cancelled, or in which it is now."""
+    run = tree.run
+    stopped = tree.spans.get(run.failed_span_id)
+    if run.status in ("running", "cancelled"):
+        alike = (span for span in tree.spans.values() if span.status == run.status)
+        # A task that was cancelled while the run went on is not where the run stopped.
+        went_on_us = max(map(_last_progress_us, tree.spans.values()), default=0)
+        stopped = max(
+            alike,
+            key=lambda span: (tree.end_us(span) >= went_on_us, tree.depths[span.span_id], span.started_us),
+            default=None,
+        )
+    return tree.path(stopped)[-_DEEPEST_PLACES:]
+
+
+def _arguments(outwards: list[tuple[Span, Payloads]]) -> str:
+    """Those of the innermost tool. Where two spans describe its call, only the outer one may have them."""
+    from_tool = list(dropwhile(lambda item: item[0].kind != "tool", outwards))
+    same_call = takewhile(lambda item: item[0].kind == "tool" and item[0].name == from_tool[0][0].name, from_tool)
+    return next((payloads.input for _, payloads in same_call if payloads.input), "")
+
+
+def _last_progress_us(span: Span) -> int:
+    return span.ended_us if span.status == "ok" and span.ended_us else span.started_us
+
+
+def _summary(run: RunRow, tree: Tree, path: list[Span], never_ran: list[str], findings: list[Finding]) -> str:
+    """One sentence."""
+    who, where = wording.a_run(run.agent, run.environment), _where(tree, path)
+    lasted = wording.duration(((run.ended_us or run.last_us) - run.started_us) / 1e6)
+    match run.status:
+        case "failed":
+            clause = cause_of(run.error_class, run.error_type, run.error_message).clause
+            told = "" if run.error_message == run.error_type else run.error_message
+            story = f"failed{where}: it {clause}{wording.aside(told)}"
+        case "lost":
+            how = (
+                f"was killed by {wording.brief(run.error_type)}" if run.error_type else "fell silent, killed or cut off"
+            )
+            story = f"was lost{where} after {lasted}: it {how}"
+        case "cancelled":
+            story = f"was cancelled{where} after {lasted}{wording.aside(run.error_message)}"
+        case "running":
+            story = f"has been running for {lasted}{_mishaps(findings)}" + (f", and is{where}" if where else "")
+        case "partial":
+            story = f"sent {wording.count(run.span_count, 'span')} and fell silent without its root"
+        case "ok":
+            story = f"succeeded in {lasted}{_mishaps(findings)}"
+    missed = f"; {wording.listing(list(map(wording.brief, never_ran)))} never ran" if never_ran else ""
+    return f"{who} {story}{missed}."
+
+
+def _where(tree: Tree, path: list[Span]) -> str:
+    """A model's name or a URL says little without the step that called it."""
+    inner = [span for span in path if tree.depths[span.span_id] or not span.may_be_root]
+    if not inner:
+        return ""
+    step = next((span for span in reversed(inner) if span.kind not in ("llm", "http")), None)
+    if step is None:
+        return f" in a call to {wording.brief(inner[-1].name)}"
+    calling = f", calling {wording.brief(inner[-1].name)}" if inner[-1].kind == "llm" else ""
+    return f" in {wording.brief(step.name)}{calling}"
+
+
+def _mishaps(findings: list[Finding]) -> str:
+    kinds = list(dict.fromkeys(_MISHAPS[finding.kind] for finding in findings))
+    return f", with {wording.listing(kinds)}" if kinds else ""

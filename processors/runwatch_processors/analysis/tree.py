@@ -1,0 +1,96 @@
+"""A run's spans as a tree, for those who read it. Nothing here recurses: a tree may be as deep as it is large."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from msgspec.structs import replace
+
+from runwatch_processors.core.assembly.duplicates import CALL_KINDS
+from runwatch_processors.core.rows import Amendment, Metered, RunRow, Span
+
+
+class Tree:
+    def __init__(self, run: RunRow, spans: Iterable[Span], calls: Iterable[Span]) -> None:
+        """`calls` are the real model and tool calls, each once, with the numbers that count."""
+        self.run = run
+        self.calls = {call.span_id: call for call in calls}
+        self.spans = {span.span_id: self._as_shown(span) for span in sorted(spans, key=_order)}
+        self._children: defaultdict[str, list[Span]] = defaultdict(list)
+        for span in self.spans.values():
+            self._children[span.parent_id if span.parent_id in self.spans else ""].append(span)
+        self.depths: dict[str, int] = {}  # parents before their children, and siblings by their start
+        self._place(self._children[""])
+        for span in self.spans.values():
+            if span.span_id not in self.depths:  # its parents form a cycle
+                self._children[span.parent_id].remove(span)
+                self._children[""].append(span)
+                self._place([span])
+
+    @classmethod
+    def amended(cls, run: RunRow, stored: Iterable[Span], amendments: Iterable[Amendment]) -> "Tree":
+        """From stored rows. Twins that all ended well are shown as one span, in the place of the outermost."""
+        spans = {span.span_id: span for span in stored}
+        calls = {span.span_id for span in spans.values() if span.kind in CALL_KINDS}
+        amendments = [amendment for amendment in amendments if amendment.span_id in spans]
+        merged = {amendment.span_id: amendment.same_as for amendment in amendments if amendment.same_as in spans}
+        kept = set(merged.values())
+        for amendment in amendments:
+            span = spans[amendment.span_id]
+            calls.discard(span.span_id)
+            if amendment.counted:
+                calls.add(span.span_id)
+                numbers = {name: getattr(amendment, name) for name in Metered.__struct_fields__}
+                parent_id = amendment.parent_id if span.span_id in kept else span.parent_id
+                spans[span.span_id] = replace(span, **numbers, parent_id=parent_id)
+        shown = [
+            replace(span, parent_id=merged[span.parent_id]) if span.parent_id in merged else span
+            for span in spans.values()
+            if span.span_id not in merged
+        ]
+        return cls(run, shown, (span for span in shown if span.span_id in calls))
+
+    @property
+    def tops(self) -> list[Span]:
+        """The root, and any span whose parent never came."""
+        return self._children[""]
+
+    def children(self, span: Span) -> list[Span]:
+        return self._children.get(span.span_id, [])
+
+    def parent(self, span: Span) -> Span | None:
+        return self.spans[span.parent_id] if self.depths[span.span_id] else None
+
+    def path(self, span: Span | None) -> list[Span]:
+        """From the top down to the span."""
+        path = []
+        while span is not None:
+            path.append(span)
+            span = self.parent(span)
+        return path[::-1]
+
+    def walk(self) -> Iterator[Span]:
+        return map(self.spans.__getitem__, self.depths)
+
+    def end_us(self, span: Span) -> int:
+        """One that is open has lasted until the run's last sign of life."""
+        return max(self.run.last_us, span.started_us) if span.ended_us is None else span.ended_us
+
+    def is_repeat(self, span: Span) -> bool:
+        """Whether it only describes a call that another span stands for."""
+        return span.kind in CALL_KINDS and span.span_id not in self.calls
+
+    def _as_shown(self, span: Span) -> Span:
+        span = self.calls.get(span.span_id, span)
+        is_abandoned = span.status == "running" and (self.run.silent or self.run.status == "lost")
+        return replace(span, status="lost", error_class="lost") if is_abandoned else span
+
+    def _place(self, tops: list[Span]) -> None:
+        waiting = [(span, 0) for span in reversed(tops)]
+        while waiting:
+            span, depth = waiting.pop()
+            self.depths[span.span_id] = depth
+            waiting += ((child, depth + 1) for child in reversed(self.children(span)))
+
+
+def _order(span: Span) -> tuple[int, int, str]:
+    return span.started_us, span.ended_us or 2**63, span.span_id

@@ -1,0 +1,1 @@
+"""Spans to runs: verdicts, real calls and totals. Start reading at `assembler`."""

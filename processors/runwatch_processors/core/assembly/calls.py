@@ -1,0 +1,203 @@
+"""The real model and tool calls of a run, each counted once, and their totals."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from decimal import Decimal
+
+import msgspec
+from msgspec import Struct, field
+
+from runwatch_processors.core.assembly.agents import Agents, needs_index
+from runwatch_processors.core.assembly.budgets import Budgets
+from runwatch_processors.core.assembly.duplicates import CALL_KINDS, Twins
+from runwatch_processors.core.assembly.merging import USAGE_FIELDS, outermost, real_calls
+from runwatch_processors.core.assembly.preparations import Preparations
+from runwatch_processors.core.assembly.totals import Spend, Totals
+from runwatch_processors.core.rows import Amendment, Metered, Span
+
+
+class Recount(Struct):
+    """What changed since the last count."""
+
+    finished: list[Span] = field(default_factory=list)  # calls that had not been counted as ended
+    spent: list[Span] = field(default_factory=list)  # calls, each holding only the usage that is new
+    amendments: list[Amendment] = field(default_factory=list)
+
+
+class Calls:
+    def __init__(self, spans: Mapping[str, Span]) -> None:
+        self.totals, self.spend = Totals(), Spend()
+        self._by_model: defaultdict[str, Totals] = defaultdict(Totals)
+        self._spans = spans
+        self._twins, self._preparations = Twins(spans), Preparations()
+        self._agents: Agents | None = None  # most runs need none
+        self._budgets: Budgets | None = None  # likewise
+        self._is_stale = False  # the indexes only grow, so they are built again when a span takes something back
+        self._counted: dict[str, Span] = {}
+        self._amended: dict[str, Amendment | None] = {}  # as last written; None where that is not known
+        self._changed: dict[str, None] = {}
+
+    def finished(self) -> Iterator[Span]:
+        return (call for call in self._counted.values() if call.ended_us is not None)
+
+    def counted(self) -> Iterable[Span]:
+        return self._counted.values()
+
+    def model_costs(self) -> dict[str, Decimal | None]:
+        return {model: totals.known_cost for model, totals in sorted(self._by_model.items()) if totals.llm_calls}
+
+    def over_budget(self) -> Mapping[str, Decimal]:
+        """The spans that have exceeded their budget, and what was spent beneath each."""
+        return self._budgets.exceeded if self._budgets else {}
+
+    def add(self, span: Span, replaced: Span | None) -> None:
+        if self._budgets is not None:
+            self._budgets.arrived(span)
+        elif span.budget_usd is not None:
+            self._budgets = Budgets(self._spans)
+            for call in self.counted():
+                self._budgets.spend(call.span_id, call.spend_usd)
+        if replaced is not None and _contradicts(span, replaced):
+            self._is_stale |= not _completes(span, replaced) or self._twins.has_rival_source(span)
+        if self._agents is None and needs_index(span):
+            self._agents, self._is_stale = Agents(self._spans), True
+        if not self._is_stale:
+            self._index(span)
+
+    def recheck(self, amended: Iterable[str]) -> None:
+        """Write the amendments again: a crash may have left the stored ones behind their spans."""
+        for span_id in filter(self._spans.__contains__, [*amended, *self._amended]):
+            self._amended[span_id] = None
+            self._changed[span_id] = None
+
+    def recount(self, revision: int) -> Recount:
+        if self._is_stale:
+            self._reindex()
+        recount = Recount()
+        changed, self._changed = self._changed, {}
+        done: set[str] = set()
+        for span_id in changed:
+            if span_id in done:
+                continue
+            group = self._twins.group_of(span_id)
+            members = [self._spans[member_id] for member_id in group]
+            before = [self._counted.pop(member_id) for member_id in group if member_id in self._counted]
+            after = self._real_calls(members)
+            for call in before:
+                self._count(call, -1)
+            for call in after:
+                self._count(call, +1)
+                self._counted[call.span_id] = call
+            _note_increase(before, after, recount)
+            is_plain = len(group) == len(after) == 1 and self._agents is None  # as nearly every call is
+            if not is_plain or span_id in self._amended:
+                done.update(group)
+                recount.amendments += self._new_amendments(members, after, revision)
+        return recount
+
+    def _index(self, span: Span) -> None:
+        changed = self._changed
+        for call_id in self._twins.waiting_for(span.span_id):
+            changed[call_id] = None
+        self._twins.add(span)
+        if span.kind in CALL_KINDS:
+            changed[span.span_id] = None
+        if span.kind == "llm" and (prepared := self._preparations.add(span)):
+            changed.update(dict.fromkeys(prepared))
+        if self._agents is not None:
+            changed.update(dict.fromkeys(self._agents.add(span)))
+
+    def _reindex(self) -> None:
+        self._twins, self._preparations, self._is_stale = Twins(self._spans), Preparations(), False
+        if self._agents is not None:
+            self._agents = Agents(self._spans)
+        self._changed |= dict.fromkeys([*self._counted, *self._amended])
+        for span in self._spans.values():
+            self._index(span)
+
+    def _real_calls(self, members: list[Span]) -> list[Span]:
+        if len(members) > 1:
+            return real_calls(
+                [span for span in members if span not in self._preparations] or members, self._twins.wrappers
+            )
+        [span] = members
+        if span.kind == "agent":
+            return members if self._agents is not None and self._agents.is_call(span) else []
+        return members if span.kind in CALL_KINDS and span not in self._preparations else []
+
+    def _count(self, call: Span, times: int) -> None:
+        self.totals.add(call, times)
+        if call.kind != "tool":
+            self._by_model[call.model].add(call, times)
+            self.spend.add(call, times)
+            if self._budgets is not None and call.spend_usd:
+                self._budgets.spend(call.span_id, times * call.spend_usd)
+
+    def _new_amendments(self, members: list[Span], calls: list[Span], revision: int) -> Iterator[Amendment]:
+        """For each member that the views would otherwise get wrong, unless that has been written already."""
+        outer = outermost(members) if len(members) > 1 and len(calls) == 1 else None
+        # A twin that did not end well has a traceback of its own to show.
+        same_as = calls[0].span_id if outer and all(member.status == "ok" for member in members) else ""
+        for member in members:
+            call = self._counted.get(member.span_id)
+            sub_agent = self._agents.sub_agent(outer or call) if self._agents and call and call.kind != "tool" else ""
+            is_as_stored = len(members) == 1 and not sub_agent and (call is not None) == (member.kind in CALL_KINDS)
+            if is_as_stored and member.span_id not in self._amended:
+                continue
+            amendment = Amendment(
+                **{name: getattr(call or member, name) for name in Metered.__struct_fields__},
+                revision=0,
+                counted=call is not None,
+                same_as="" if call else same_as,
+                parent_id=outer.parent_id if call and outer else "",
+                sub_agent=sub_agent,
+            )
+            if amendment != self._amended.get(member.span_id):
+                self._amended[member.span_id] = amendment
+                yield msgspec.structs.replace(amendment, revision=revision)
+
+
+def _contradicts(span: Span, replaced: Span) -> bool:
+    """Whether a span takes back something by which twins may have been matched."""
+    if replaced.ended_us is not None:
+        return True
+    if replaced.kind in ("step", "http") and span.parent_id == replaced.parent_id:
+        return False  # every search for twins is still waiting for it
+    return _identity(span) != _identity(replaced)
+
+
+def _completes(span: Span, replaced: Span) -> bool:
+    """Whether it is a later end that only adds the usage, as when a background call has been fetched."""
+    is_same = _identity(span) == _identity(replaced) and (span.started_us, span.model) == (
+        replaced.started_us,
+        replaced.model,
+    )
+    is_longer = (span.ended_us or 0) >= (replaced.ended_us or 0)
+    return (
+        span.kind == "llm" and is_same and is_longer and not (replaced.is_metered or replaced.is_blank or span.is_blank)
+    )
+
+
+def _identity(span: Span) -> tuple[str, str, str, str]:
+    return span.kind, span.parent_id, span.source, span.name if span.kind == "tool" else ""
+
+
+def _note_increase(before: list[Span], after: list[Span], recount: Recount) -> None:
+    if not before:
+        recount.finished += (call for call in after if call.ended_us is not None)
+        recount.spent += (call for call in after if call.is_metered)
+        return
+    was_finished = {call.span_id for call in before if call.ended_us is not None}
+    finished = sorted((call for call in after if call.ended_us is not None), key=lambda c: c.span_id in was_finished)
+    recount.finished += finished[: max(len(finished) - len(was_finished), 0)]
+    spending = [call for call in after if call.is_metered]
+    if not any(call.is_metered for call in before):
+        recount.spent += spending
+    elif spending:
+        increase = {name: max(_sum(after, name) - _sum(before, name), 0) for name in USAGE_FIELDS}
+        if any(increase.values()):
+            recount.spent.append(msgspec.structs.replace(spending[0], **increase))
+
+
+def _sum(calls: list[Span], name: str) -> int:
+    return sum(getattr(call, name) or 0 for call in calls)

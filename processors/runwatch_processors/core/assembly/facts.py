@@ -1,0 +1,153 @@
+"""One event to one row."""
+
+from itertools import islice
+
+import msgspec
+from xxhash import xxh3_64_intdigest
+
+from runwatch._model.events import End, Error, Event, Log, ModelCall, Snapshot, Start
+from runwatch._model.messages import parsed
+from runwatch._model.wire import as_text, cut
+from runwatch_processors.core.assembly.duplicates import CALL_KINDS
+from runwatch_processors.core.assembly.fingerprints import add_fingerprint
+from runwatch_processors.core.error_classes import classify
+from runwatch_processors.core.pricing import PriceBook
+from runwatch_processors.core.pricing.metering import add_model_call
+from runwatch_processors.core.rows import MESSAGE_CHARS, LogRow, SnapshotRow, Span
+
+_RUN_ATTRIBUTES = 128
+_RUN_ATTRIBUTE_CHARS = 256
+_RANKS = {"lost": 1, "cancelled": 2, "ok": 3, "failed": 3}
+
+_encode = msgspec.json.Encoder().encode
+
+
+def span_row(event: Start | End, *, position: int, prices: PriceBook) -> Span:
+    input_text = as_text(event.input)
+    input_digest = _hash(input_text.encode())
+    span = Span(
+        run_id=event.run_id,
+        minute=0,  # until its run has been looked up
+        span_id=event.span_id,
+        revision=_revision(event, input_digest),
+        position=position,
+        name=event.name,
+        kind="llm" if event.llm is not None and event.kind == "step" else event.kind,
+        imported=event.imported,
+        status="running",
+        started_us=event.time_us,
+        parent_id=event.parent_id or "",
+        remote_parent=event.remote_parent,
+        entry=event.entry,
+        source=event.source,
+        call_id=event.call_id,
+        has_input=event.input is not None,
+        input=input_text,
+        input_digest=input_digest,
+        attributes=_texts(event.attributes),
+    )
+    if (context := event.context) is not None:
+        span.agent, span.service = context.agent, context.service
+        span.session_id, span.user_id, span.labels = context.session_id, context.user_id, context.labels
+        span.environment, span.version = context.environment, context.version
+        span.plan, span.budget_usd = context.plan, context.budget_usd
+        span.parent_run_id, span.trace_id = context.parent_run_id or "", context.trace_id or ""
+    if span.kind == "http":
+        span.input_digest = _hash(_request(event, span).encode())
+    if event.kind == "agent" and not span.agent:
+        span.agent = event.name
+    if type(event) is End:
+        span.status, span.output, span.hides_errors = event.status, as_text(event.output), event.hides_errors
+        span.started_us, span.ended_us = event.started_us, max(event.time_us, event.started_us)
+        if event.status == "ok" and event.error is not None:
+            span.status = "failed"
+        if span.status != "ok":
+            _add_error(span, event.error or Error())
+    if span.kind == "llm" or (span.kind == "agent" and event.llm is not None):
+        http_status = event.error.http_status if type(event) is End and event.error else None
+        add_model_call(span, event.llm or ModelCall(model=event.name), prices, http_status)
+    if span.kind in CALL_KINDS and span.ended_us is not None:
+        add_fingerprint(span)
+    return span
+
+
+def _request(event: Start | End, span: Span) -> str:
+    """Without its headers, which may count the tries."""
+    if isinstance(request := parsed(event.input), dict):
+        return as_text({name: part for name, part in request.items() if name != "headers"})
+    return span.attributes.get("url.full", span.attributes.get("http.url", "")) + span.input
+
+
+def without_bulk(span: Span) -> Span:
+    """The span as it is kept in memory, and as storage gives it back."""
+    return msgspec.structs.replace(
+        span,
+        input="",
+        output="",
+        params="",
+        traceback="",
+        error_message=span.error_message[:MESSAGE_CHARS],
+        attributes=_abridged(span.attributes) if span.may_be_root else {},
+    )
+
+
+def _abridged(attributes: dict[str, str]) -> dict[str, str]:
+    """A root's attributes are copied to its run's row, which is written again at every heartbeat."""
+    kept = islice(attributes.items(), _RUN_ATTRIBUTES)
+    return {key[:_RUN_ATTRIBUTE_CHARS]: cut(value, _RUN_ATTRIBUTE_CHARS) for key, value in kept}
+
+
+def snapshot_row(event: Snapshot, *, minute: int) -> SnapshotRow:
+    return SnapshotRow(
+        run_id=event.run_id,
+        minute=minute,
+        span_id=event.span_id or "",
+        time_us=event.time_us,
+        digest=_digest(event),
+        name=event.name,
+        state=as_text(event.state),
+    )
+
+
+def log_row(event: Log, *, minute: int) -> LogRow:
+    return LogRow(
+        run_id=event.run_id,
+        minute=minute,
+        span_id=event.span_id or "",
+        time_us=event.time_us,
+        digest=_digest(event),
+        level=event.level,
+        message=event.message,
+        attributes=_texts(event.attributes),
+    )
+
+
+def _digest(event: Event, **stand_ins: object) -> int:
+    return _hash(_encode(msgspec.structs.replace(event, run_id="", imported=False, **stand_ins)))
+
+
+def _hash(data: bytes) -> int:
+    return xxh3_64_intdigest(data) >> 32
+
+
+def _revision(event: Start | End, input_digest: int) -> int:
+    """The end that knows more wins, then the later one, and between equals the digest, so that order never does."""
+    abridged = None if event.input is None else input_digest  # the input is most of an event, and has been hashed
+    digest = _digest(event, input=abridged)
+    if isinstance(event, Start):
+        return digest
+    duration_ms = min(max(event.time_us - event.started_us, 0) // 1000, 2**30 - 1)
+    return _RANKS[event.status] << 62 | duration_ms << 32 | digest
+
+
+def _texts(attributes: dict[str, object]) -> dict[str, str]:
+    return {key: value if type(value) is str else as_text(value) for key, value in attributes.items()}
+
+
+def _add_error(span: Span, error: Error) -> None:
+    span.error_type, span.error_message, span.traceback = error.type, error.message, error.traceback
+    span.cause_id = error.cause_id or ""
+    if span.status == "failed":
+        span.error_class = classify(error)
+    elif span.status == "lost":
+        span.error_class = "lost"

@@ -1,0 +1,72 @@
+"""The real calls that a group of twins stands for, with the best numbers that any of them has."""
+
+from collections import defaultdict
+
+import msgspec
+
+from runwatch_processors.core.assembly.duplicates import CALL_KINDS
+from runwatch_processors.core.rows import Span
+
+USAGE_FIELDS = (
+    "input_tokens",
+    "output_tokens",
+    "cache_read_tokens",
+    "cache_write_tokens",
+    "reasoning_tokens",
+    "cost_usd",
+)
+_NUMBERS = (*USAGE_FIELDS, "estimated_usd", "estimated_tokens", "original_usd", "cost_status", "model")
+_INTERCEPTED = "runwatch.http"
+
+
+def real_calls(members: list[Span], wrappers: set[str]) -> list[Span]:
+    """The calls that a group of twins stands for: those of the source that saw the most, from closest up."""
+    if len(members) == 1:
+        return members if members[0].kind in CALL_KINDS else []
+    members = sorted(members, key=_closeness)
+    by_source: defaultdict[str, list[Span]] = defaultdict(list)
+    for span in [span for span in members if span.span_id not in wrappers] or members:
+        by_source[span.source].append(span)
+    calls = max(by_source.values(), key=len)
+    metered = max(([span for span in spans if span.is_metered] for spans in by_source.values()), key=len)
+    if len(metered) > max(sum(call.is_metered for call in calls), 1):  # a source that saw fewer has more usage
+        calls = metered + calls[len(metered) :]
+    if len(calls) == 1:
+        # The span with the best numbers may have no content; one with the same outcome that has it shows the call.
+        alike = (span for span in members if span.has_input and span.status == calls[0].status)
+        return [_with_numbers(calls[0] if calls[0].has_input else next(alike, calls[0]), [*calls, *members])]
+    if not any(call.is_metered for call in calls) and (succeeded := [call for call in calls if call.status == "ok"]):
+        last = max(succeeded, key=lambda call: (call.started_us, call.span_id))
+        calls = [_with_numbers(call, [call, *members]) if call is last else call for call in calls]
+    return calls
+
+
+def _closeness(span: Span) -> tuple[bool, float, str]:
+    """Of two twins, the shorter is nearer the wire, and its usage is the provider's own."""
+    duration_us = float("inf") if span.ended_us is None else span.ended_us - span.started_us
+    return not span.is_metered, duration_us, span.span_id
+
+
+def _with_numbers(call: Span, twins: list[Span]) -> Span:
+    """The call with the usage and cost of the first twin that has them. A reported cost comes before any other."""
+    informed = [twin for twin in twins if twin.is_metered] or [twin for twin in twins if twin.is_estimated] or [call]
+    # A twin with only an estimate may have seen a billable part that a priced one further out knows nothing of.
+    best = min(informed, key=lambda twin: (twin.cost_status != "reported", not _has_amount(twin)))
+    counted = best if best.has_usage else next((twin for twin in informed if twin.has_usage), best)
+    return msgspec.structs.replace(
+        call,
+        **{name: getattr(counted if name.endswith("_tokens") else best, name) for name in _NUMBERS},
+        provider=best.provider or call.provider,
+        call_id=next((twin.call_id for twin in twins if twin.call_id), ""),
+        first_token_ms=next((twin.first_token_ms for twin in twins if twin.first_token_ms is not None), None),
+    )
+
+
+def _has_amount(span: Span) -> bool:
+    return span.cost_usd is not None or span.estimated_usd is not None
+
+
+def outermost(members: list[Span]) -> Span:
+    """The twin that knows best where the call was made: a framework's, rather than one seen on the wire."""
+    ids = {member.span_id for member in members}
+    return max(members, key=lambda span: (span.parent_id not in ids, span.source != _INTERCEPTED, _closeness(span)[1:]))

@@ -1,0 +1,244 @@
+"""One run: its spans so far, and the row that follows from them.
+
+The row depends on which events have arrived and on whether the run is silent, never on their order.
+"""
+
+import msgspec
+from msgspec import Struct
+
+from runwatch._model.events import LINK_SOURCE
+from runwatch_processors.core.assembly.calls import Calls, Recount
+from runwatch_processors.core.assembly.failure import Failure, enclosing_step, hidden_failure, trace_failure, trace_loss
+from runwatch_processors.core.assembly.loops import Loops
+from runwatch_processors.core.assembly.run_attributes import Claims
+from runwatch_processors.core.assembly.wrappers import URGENCY, Wrappers
+from runwatch_processors.core.rows import RunRow, RunStatus, Span, StoredRun
+
+_SPAN_BYTES, _ENTRY_BYTES = 1500, 150
+
+
+class RunChange(Struct):
+    before: RunRow | None
+    after: RunRow
+    calls: Recount
+
+    @property
+    def has_new_status(self) -> bool:
+        """A wrapper that turns out to be a run has not been told of before, whatever its status was."""
+        before, after = self.before, self.after
+        return before is None or before.status != after.status or (before.is_wrapper and not after.is_wrapper)
+
+
+class Run:
+    def __init__(self, run_id: str, partition: int, stored: StoredRun) -> None:
+        self.run_id = run_id
+        self.partition = partition
+        self.minute = stored.minute
+        self.spans: dict[str, Span] = {}
+        row = self._row = stored.row
+        self.revision = row.revision if row else -1
+        self.silent = row.silent if row else False
+        self.heartbeat_s = row.heartbeat_s if row else None
+        self.imported = row.imported if row else True
+        self.weight = 0  # the memory that its spans take, in typical spans
+        self._first_us, self._last_us = (row.first_us, row.last_us) if row else (2**63, 0)
+        self._start_range: tuple[int, int] | None = 2**63, 0
+        self._unfinished: dict[str, Span] = {}
+        self._unwell: dict[str, Span] = {}
+        self._roots: dict[str, Span] = {}
+        self._stand_ins: dict[str, Span] = {}
+        self.calls = Calls(self.spans)
+        self.loops = Loops()
+        self.alerts = {(alert.rule, alert.subject): alert for alert in stored.alerts}
+        self._claims = Claims(self.spans)
+        self._wrappers = Wrappers(self.spans)
+        if stored.spans:
+            self._restore(stored)
+
+    def _restore(self, stored: StoredRun) -> None:
+        # Spans that are ahead of the row were stored just before a crash, and have not reached the metrics.
+        ahead = [span for span in stored.spans if span.position > self.revision]
+        for span in stored.spans:
+            if span.position <= self.revision:
+                self.add(span)
+        self.loops.add(self.calls.recount(self.revision).finished)
+        for span in ahead:
+            self.hear(span.position, is_news=self.add(span))
+            self.imported &= span.imported
+        self.calls.recheck(stored.amended)
+
+    def hear(self, position: int, *, is_news: bool) -> None:
+        """The record at `position` held events of this run. What is replayed or repeated is no sign of life."""
+        if position >= self.revision and is_news:
+            self.silent = False
+        self.revision = max(self.revision, position)
+
+    def fall_silent(self, position: int) -> None:
+        """The tick at `position` found the run overdue. A replayed one is no evidence."""
+        if position > self.revision:
+            self.revision = position
+            self.silent = True
+
+    def note_time(self, time_us: int) -> bool:
+        """True if it is later than anything else of the run."""
+        if time_us < self._first_us:
+            self._first_us = time_us
+        if is_latest := time_us > self._last_us:
+            self._last_us = time_us
+        return is_latest
+
+    def lacks(self, span: Span) -> bool:
+        return (known := self.spans.get(span.span_id)) is None or known.revision < span.revision
+
+    def add(self, span: Span) -> bool:
+        """False if the run already has the span, or a better row for it."""
+        self.note_time(span.started_us)
+        self.note_time(span.ended_us or span.started_us)
+        span_id = span.span_id
+        replaced = self.spans.get(span_id)
+        if replaced is not None:
+            if replaced.revision >= span.revision:
+                return False
+            for index in (self._unfinished, self._unwell, self._roots, self._stand_ins):
+                index.pop(span_id, None)
+            self.weight -= _weight(replaced)
+        self.spans[span_id] = span
+        self.weight += _weight(span)
+        if span.source == LINK_SOURCE and span.ended_us is not None:
+            pass  # what became of the run that it stands for is no part of this one
+        elif span.status in ("running", "lost"):
+            self._unfinished[span_id] = span
+        elif span.status != "ok":
+            self._unwell[span_id] = span
+        if not span.parent_id or span.remote_parent:
+            self._roots[span_id] = span
+        elif span.may_be_root:
+            self._stand_ins[span_id] = span
+        self._note_start(span, replaced)
+        self.calls.add(span, replaced)
+        self._claims.add(span, replaced)
+        self._wrappers.add(span, replaced)
+        return True
+
+    def _note_start(self, span: Span, replaced: Span | None) -> None:
+        if replaced is not None and replaced.started_us != span.started_us:
+            self._start_range = None  # found again when it is needed, which is seldom
+        elif self._start_range is not None:
+            self._start_range = min(self._start_range[0], span.started_us), max(self._start_range[1], span.started_us)
+
+    def _first_and_last_start_us(self) -> tuple[int, int]:
+        if self._start_range is None:
+            starts = [span.started_us for span in self.spans.values()]
+            self._start_range = min(starts), max(starts)
+        return self._start_range
+
+    def conclude(self) -> RunChange:
+        recount = self.calls.recount(self.revision)
+        self.loops.add(recount.finished)
+        root = self._root()
+        decider = self._decider(root)
+        status = self._status(root, decider)
+        claims, totals = self._claims, self.calls.totals
+        started_us = root.started_us if root else self._first_and_last_start_us()[0] if self.spans else self._first_us
+        row = RunRow(
+            run_id=self.run_id,
+            minute=self.minute,
+            revision=self.revision,
+            partition=self.partition,
+            status=status,
+            watched=not self.silent and (status == "running" or self._has_open_spans()),
+            silent=self.silent,
+            imported=self.imported,
+            heartbeat_s=self.heartbeat_s,
+            first_us=self._first_us,
+            last_us=self._last_us,
+            agent=claims.field("agent") or claims.field("service") or (root.name if root else "unknown"),
+            started_us=started_us,
+            ended_us=None if status == "running" else self._ended_us(root, decider),
+            span_count=len(self.spans),
+            is_wrapper=self._wrappers.is_wrapper(root),
+            root_agent=root.name if root and root.kind == "agent" and not root.parent_id else "",
+            parent_run_id=claims.field("parent_run_id"),
+            trace_id=claims.field("trace_id"),
+            session_id=claims.field("session_id"),
+            user_id=claims.field("user_id"),
+            environment=claims.field("environment"),
+            version=claims.field("version"),
+            labels=claims.labels(),
+            attributes=root.attributes if root else {},
+            **msgspec.structs.asdict(totals),
+        )
+        row.cost_usd, row.model_costs = totals.known_cost, self.calls.model_costs()
+        if (failure := self._failure(status, decider)) is not None:
+            row.error_class, row.error_type, row.error_message = (
+                failure.error_class,
+                failure.error_type,
+                failure.message,
+            )
+            if failure.span is not None:
+                row.failed_span_id, row.failed_step = failure.span.span_id, failure.span.name
+                row.failed_in = enclosing_step(failure.span, self.spans).name
+        before, self._row = self._row, row
+        return RunChange(before, row, recount)
+
+    def open_spans(self) -> list[Span]:
+        return [span for span in self._unfinished.values() if span.status == "running"]
+
+    def _has_open_spans(self) -> bool:
+        return any(span.status == "running" for span in self._unfinished.values())
+
+    def _root(self) -> Span | None:
+        """The span without a parent. Else one whose parent is absent: at once if that is remote, else in silence.
+
+        Where a caller that we cannot see made several requests, the worst of them speaks for the run.
+        """
+        self._roots = {span_id: span for span_id, span in self._roots.items() if span.parent_id not in self.spans}
+        stand_ins = (
+            [span for span in self._stand_ins.values() if span.parent_id not in self.spans] if self.silent else []
+        )
+        return min(
+            (*self._roots.values(), *stand_ins),
+            key=lambda span: (bool(span.parent_id), URGENCY[span.status], span.started_us, span.span_id),
+            default=None,
+        )
+
+    def _decider(self, root: Span | None) -> Span | None:
+        """The span whose status is the run's. Returns None while that span has yet to arrive."""
+        if root is not None and root.entry and root.kind != "agent" and root.status != "running":
+            if not self.silent and self._wrappers.awaits_agent(root):
+                return None
+            root = self._wrappers.deciding_span(root)
+        if root is not None and root.hides_errors:
+            return hidden_failure(root, self.spans, self._unwell.values(), self._first_and_last_start_us()[1]) or root
+        return root
+
+    def _ended_us(self, root: Span | None, decider: Span | None) -> int:
+        if root is None or decider is None or root.ended_us is None or decider.ended_us is None:
+            return self._last_us
+        return max(root.ended_us, decider.ended_us)
+
+    def _status(self, root: Span | None, decider: Span | None) -> RunStatus:
+        if root is not None and decider is not None and decider.status != "running":
+            # A span that stands in for want of a root cannot vouch for a run that we saw start and not end.
+            stands_in = root.parent_id and not root.remote_parent
+            return "lost" if stands_in and self._unfinished else decider.status
+        if not self.silent:
+            return "running"
+        return "lost" if self._unfinished or self.heartbeat_s is not None else "partial"
+
+    def _failure(self, status: RunStatus, root: Span | None) -> Failure | None:
+        if status == "lost":
+            return trace_loss(root, self.spans, self._unfinished.values())
+        if root is not None and status == "failed":
+            return trace_failure(root, self.spans, self._unwell.values(), self._first_and_last_start_us()[1])
+        if root is not None and status == "cancelled":
+            return Failure(None, "", root.error_type, root.error_message or root.error_type)
+        return None
+
+
+def _weight(span: Span) -> int:
+    characters = len(span.name) + len(span.error_message)
+    for texts in (span.attributes, span.labels):
+        if texts:
+            characters += sum(map(len, (*texts, *texts.values()))) + _ENTRY_BYTES * len(texts)
+    return 1 + characters // _SPAN_BYTES

@@ -1,0 +1,54 @@
+"""An alert's life: it fires, and it is resolved.
+
+Its id follows from its rule, its subject and the number of its episode. So whoever judges the same incident again
+arrives at the same alert, and a second incident is a new one.
+"""
+
+import hashlib
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from runwatch_processors.core.rows import Alert
+from runwatch_processors.core.rules.rule import Rule
+
+
+class Finding(Struct, kw_only=True):
+    value: float
+    summary: str
+    agent: str = ""
+    environment: str = ""
+    labels: dict[str, str] = field(default_factory=dict)
+    run_id: str = ""
+    lasts_us: int | None = None  # for an alert that nothing may ever resolve
+
+
+def fire(rule: Rule, subject: str, previous: Alert | None, finding: Finding, now_us: int) -> Alert:
+    episode = previous.episode + 1 if previous else 1
+    return Alert(
+        alert_id=hashlib.sha256(repr((rule.name, subject, episode)).encode()).hexdigest()[:32],
+        rule=rule.name,
+        subject=subject,
+        episode=episode,
+        is_firing=True,
+        fired_us=now_us,
+        changed_us=now_us,
+        expires_us=None if finding.lasts_us is None else now_us + finding.lasts_us,
+        channels=list(rule.notify),
+        value=finding.value,
+        summary=finding.summary,
+        agent=finding.agent,
+        environment=finding.environment,
+        labels=finding.labels,
+        run_id=finding.run_id,
+    )
+
+
+def resolve(alert: Alert, now_us: int) -> Alert:
+    changed_us = min(now_us, alert.expires_us or now_us)
+    return replace(alert, is_firing=False, changed_us=max(changed_us, alert.fired_us))
+
+
+def has_expired(alert: Alert) -> bool:
+    """It was resolved for its age, and not because anything got better."""
+    return not alert.is_firing and alert.changed_us == alert.expires_us

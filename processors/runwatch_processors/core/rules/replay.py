@@ -1,0 +1,57 @@
+"""A stored run, played again step by step past the rules about one run."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from runwatch_processors.core.assembly.run import Run
+from runwatch_processors.core.records import Record
+from runwatch_processors.core.rows import Alert, RunRow, Span, StoredRun
+from runwatch_processors.core.rules.rule import Rule
+from runwatch_processors.core.rules.run_rules import judge_run
+from runwatch_processors.core.rules.stalls import Stalls
+from runwatch_processors.core.timers import Patience, Silence
+
+
+def replay_run(
+    rules: Sequence[Rule], row: RunRow, spans: Sequence[Span], notes: Sequence[tuple[int, str]], patience: Patience
+) -> Iterator[Alert]:
+    """`notes` are the times and spans of its logs and snapshots. The agent's clock stands in for the stream's."""
+    run = Run(row.run_id, row.partition, StoredRun(minute=row.minute))
+    run.heartbeat_s = row.heartbeat_s
+    stalls = Stalls(rules, Silence(longest_gap_s=math.inf))
+    waits_us = sorted({round(rule.above * 1e6) + 1 for rule in rules if rule.when == "step_stalled"})
+    moments: list[tuple[int, Span | str | None]] = [*notes]
+    spans = [replace(span, original_usd=None) for span in spans]  # a backtest goes by the corrected costs
+    for span in sorted(spans, key=lambda span: span.status == "running", reverse=True):
+        # Only the SDK says that a span has started. OTLP's spans were heard of when they ended.
+        if span.ended_us is None or row.heartbeat_s is not None:
+            moments.append((span.started_us, _as_started(span)))
+        if span.ended_us is not None:
+            moments.append((span.ended_us, span))
+    silent_us = row.last_us + round(patience.timeout_s(row.heartbeat_s) * 1e6)
+    moments += [(at_us + wait_us, None) for at_us, _ in moments for wait_us in waits_us if at_us + wait_us < silent_us]
+    moments += [(silent_us, None)] * row.silent
+    for position, (at_us, what) in enumerate(sorted(moments, key=lambda moment: moment[0])):
+        stalls.timers.advance(Record(partition=0, position=position, time_s=at_us / 1e6, is_tick=True))
+        if isinstance(what, Span):
+            run.add(what)
+        elif at_us == silent_us:
+            run.note_time(row.last_us)
+            run.fall_silent(position)
+        active = [] if what is None else [what if isinstance(what, str) else what.span_id]
+        news = stalls.news(run, active, list(stalls.timers.overdue()))
+        if run.spans:
+            change = run.conclude()
+            # The span that says whose run it is may end last, and still have arrived with the others.
+            change.after.agent, change.after.environment, change.after.labels = row.agent, row.environment, row.labels
+            change.after.is_wrapper = row.is_wrapper
+            yield from judge_run(rules, run, change, news, at_us)
+
+
+def _as_started(span: Span) -> Span:
+    unknown = dict.fromkeys(
+        ("ended_us", "input_tokens", "output_tokens", "cost_usd", "estimated_usd", "estimated_tokens")
+    )
+    return replace(span, revision=0, status="running", **unknown)

@@ -1,0 +1,39 @@
+"""How a span ended."""
+
+from runwatch._model.events import Error, Outcome
+from runwatch._model.outcomes import NOT_FAILURES
+from runwatch._model.usage import tokens
+from runwatch._model.wire import as_text
+from runwatch_processors.ingest.dialects.genai import Dialect
+from runwatch_processors.ingest.dialects.span import OtelSpan
+
+_OUTCOMES: dict[str, Outcome] = {**NOT_FAILURES, "AbortError": "cancelled"}  # that one is JavaScript's
+# What a server span says when its answer had begun and the client has gone.
+_HANG_UPS = frozenset({"ConnectionError", "ConnectionResetError", "BrokenPipeError"})
+
+
+def read_outcome(span: OtelSpan, dialect: Dialect) -> tuple[Outcome, Error | None]:
+    if not (span.failed or span.events or "error.type" in span.attributes):
+        return "ok", None
+    thrown = next((event for event in reversed(span.events) if event.name == "exception"), None)
+    exception = thrown.attributes if thrown else {}
+    failed = span.failed
+    if failed is None:
+        failed = "error.type" in span.attributes or as_text(exception.get("exception.escaped")).lower() == "true"
+    if not (failed or (thrown and dialect.exceptions_fail)):
+        return "ok", None
+    error_type = as_text(exception.get("exception.type") or span.attributes.get("error.type"))
+    short_type = error_type.rpartition(".")[2]
+    if (outcome := _OUTCOMES.get(short_type, "failed")) == "ok":
+        return "ok", None
+    span.events = [event for event in span.events if event is not thrown]
+    status = tokens(span.get(("http.response.status_code", "http.status_code"))) or tokens(error_type) or 0
+    if span.entry and short_type in _HANG_UPS and 200 <= status < 400:
+        return "cancelled", Error(type=error_type, message="The client hung up.")
+    return outcome, Error(
+        type=error_type,
+        message=as_text(exception.get("exception.message")) or span.status_message,
+        traceback=as_text(exception.get("exception.stacktrace")),
+        # A server's own answer is the effect of its failure, and says nothing of the cause.
+        http_status=status if 400 <= status < 600 and not span.entry else None,
+    )

@@ -1,0 +1,87 @@
+"""An OpenTelemetry span, before any dialect has been read into it."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from msgspec import Struct, field
+
+from runwatch._model.events import OtelEvent
+from runwatch._model.messages import Json
+
+_MAX_KEY_PARTS = 12
+_LEVELS = ("TRACE", "DEBUG", "INFO", "WARN", "ERROR", "FATAL")
+
+
+class OtelSpan(Struct, kw_only=True):
+    trace_id: str
+    span_id: str
+    parent_id: str
+    name: str
+    started_us: int
+    ended_us: int | None  # None while it is open
+    remote_parent: bool = False
+    entry: bool = False
+    failed: bool | None = None  # None where the status is unset
+    status_message: str = ""
+    scope: str = ""
+    hides_errors: bool = False
+    resource: dict[str, Any] = field(default_factory=dict)
+    attributes: dict[str, Any] = field(default_factory=dict)
+    events: list[OtelEvent] = field(default_factory=list)
+    # What a dialect has dug out, under the standard names. It wins over `attributes`, and is not stored with them.
+    found: dict[str, Any] = field(default_factory=dict)
+
+    def get(self, names: Iterable[str]) -> Json:
+        found, attributes = self.found, self.attributes
+        for name in names:
+            if name in found or name in attributes:  # most names are in neither
+                if (value := found.get(name)) is None:
+                    value = attributes.get(name)
+                if value is not None and value != "":
+                    return value
+        return None
+
+    def text(self, names: Iterable[str]) -> str:
+        value = self.get(names)
+        return "" if value is None else str(value)
+
+    def take(self, names: Iterable[str]) -> Json:
+        """A payload, which moves out of the attributes so that it is stored once."""
+        for name in names:
+            value = self.found.get(name)
+            if value is None:
+                value = self.attributes.pop(name, None)
+            if value is not None and value != "":
+                return value
+        return None
+
+    def take_list(self, prefix: str) -> list[Json] | None:
+        """Put together again a list that was flattened into `prefix.0.key`, `prefix.1.key` and so on."""
+        tree: dict[str, Any] = {}
+        for key in [key for key in self.attributes if key.startswith(f"{prefix}.")]:
+            *path, last = key.removeprefix(f"{prefix}.").split(".", _MAX_KEY_PARTS)
+            if not path or not _is_index(path[0]):
+                continue
+            branch = tree
+            for part in path:
+                if not isinstance(branch := branch.setdefault(part, {}), dict):
+                    break
+            else:
+                branch[last] = self.attributes.pop(key)
+        return _with_lists(tree) if tree else None
+
+
+def level_name(severity: object) -> str:
+    return _LEVELS[(severity - 1) // 4] if isinstance(severity, int) and 1 <= severity <= 24 else ""
+
+
+def _is_index(part: str) -> bool:
+    return part.isdecimal() and len(part) < 10
+
+
+def _with_lists(tree: Json) -> Json:
+    if not isinstance(tree, dict):
+        return tree
+    if tree and all(map(_is_index, tree)):
+        return [_with_lists(tree[index]) for index in sorted(tree, key=int)]
+    return {key: _with_lists(value) for key, value in tree.items()}

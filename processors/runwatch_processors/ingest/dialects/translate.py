@@ -1,0 +1,167 @@
+"""One span to its events."""
+
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from runwatch._model.events import End, Event, Kind, Log, OtelEvent, RunContext, Start
+from runwatch._model.tracestate import CONTEXT_ATTRIBUTE
+from runwatch._model.wire import as_text
+from runwatch_processors.ingest.dialects import claude_code, content, logfire
+from runwatch_processors.ingest.dialects.adk import ADK
+from runwatch_processors.ingest.dialects.context import is_langchain_agent, read_context
+from runwatch_processors.ingest.dialects.genai import (
+    GENAI,
+    INPUT,
+    OUTPUT,
+    TOOL_USES,
+    Dialect,
+    dig_older_forms,
+    message_event,
+)
+from runwatch_processors.ingest.dialects.langfuse import LANGFUSE
+from runwatch_processors.ingest.dialects.langsmith import LANGSMITH
+from runwatch_processors.ingest.dialects.model_call import read_agents_usage, read_model_call, tools_in_reply
+from runwatch_processors.ingest.dialects.openinference import OPENINFERENCE
+from runwatch_processors.ingest.dialects.openlit import OPENLIT
+from runwatch_processors.ingest.dialects.openllmetry import OPENLLMETRY
+from runwatch_processors.ingest.dialects.outcome import read_outcome
+from runwatch_processors.ingest.dialects.span import OtelSpan
+from runwatch_processors.ingest.dialects.vercel import VERCEL
+
+_DIALECTS = (OPENINFERENCE, LANGFUSE, LANGSMITH, VERCEL, OPENLLMETRY, OPENLIT, ADK)
+_BY_MARKER = {marker: dialect for dialect in _DIALECTS for marker in dialect.markers}
+
+
+def translate_span(span: OtelSpan) -> list[Event]:
+    """The span's start or end, and a log for each span event that says something more."""
+    if "logfire.span_type" in span.attributes and (log := logfire.reinterpret(span)) is not None:
+        return [log]
+    dialect = _dialect_of(span)
+    kind = dialect.kind(span)
+    if kind == "step" and dialect is not GENAI and is_langchain_agent(span):
+        kind = "agent"
+    if dialect.dig is not None:
+        dialect.dig(span, kind)
+    dig_older_forms(span, kind)
+    fields = _described(span, dialect, kind)
+    if CONTEXT_ATTRIBUTE in span.attributes:
+        _with_sdk_context(fields, span.attributes.pop(CONTEXT_ATTRIBUTE))
+    if span.ended_us is None:
+        return [Start(**fields, time_us=span.started_us, attributes=_attributes(span, kind))]
+    output = span.take(dialect.reply if kind == "llm" else dialect.output)
+    status, error = read_outcome(span, dialect)
+    end = End(
+        **fields,
+        started_us=span.started_us,
+        time_us=span.ended_us,
+        status=status,
+        error=error,
+        hides_errors=span.hides_errors and status == "ok",
+        output=content.reply(output) if kind == "llm" else content.payload(output, quotes_text=dialect.quotes_text),
+        attributes=_attributes(span, kind),
+    )
+    if end.llm is not None and kind == "llm":
+        end.llm.tool_uses = span.found.get(TOOL_USES) or tools_in_reply(end.output)
+    return [end, *(_event_log(span, event) for event in span.events)] if span.events else [end]
+
+
+def translate_log(log: Log, event_name: str, body: Any) -> list[Event]:
+    """A log record as it is; or, if it carries a model call's messages, one log for each direction."""
+    event_name = event_name or str(log.attributes.get("event.name", ""))
+    if event_name:
+        log.attributes["event.name"] = event_name
+    if (single := message_event(event_name, body)) is not None:
+        carried = {single[0]: as_text(single[1])}
+    else:
+        prompt, _ = content.prompt(
+            log.attributes.pop(INPUT, None), log.attributes.pop("gen_ai.system_instructions", None)
+        )
+        carried = {INPUT: prompt, OUTPUT: content.reply(log.attributes.pop(OUTPUT, None))}
+    logs: list[Event] = [
+        Log(
+            run_id=log.run_id,
+            span_id=log.span_id,
+            time_us=log.time_us,
+            level=log.level,
+            message=messages,
+            attributes=log.attributes | {"runwatch.messages": "input" if name == INPUT else "output"},
+        )
+        for name, messages in carried.items()
+        if messages
+    ]
+    if not logs or (single is None and body):
+        log.message = as_text(content.payload(body)) or event_name
+        logs.append(log)
+    return logs
+
+
+def _dialect_of(span: OtelSpan) -> Dialect:
+    if span.name.startswith(claude_code.PREFIX):
+        return claude_code.CLAUDE_CODE
+    for marker, dialect in _BY_MARKER.items():
+        if marker in span.attributes:
+            return dialect
+    return GENAI
+
+
+def _described(span: OtelSpan, dialect: Dialect, kind: Kind) -> dict[str, Any]:
+    """The fields that a start and an end share, but for the attributes, which are what is left at the end."""
+    context = read_context(span, dialect, is_outer=_is_outer(span, kind))
+    fields: dict[str, Any] = {
+        "run_id": span.trace_id,
+        "span_id": span.span_id,
+        "parent_id": span.parent_id or None,
+        "name": span.name,
+        "kind": kind,
+        "remote_parent": span.remote_parent,
+        "entry": span.entry,
+        "source": span.scope,
+        "context": context,
+    }
+    if kind == "llm":
+        fields["input"], params = content.prompt(span.take(dialect.prompt), span.take(("gen_ai.system_instructions",)))
+        fields["llm"] = read_model_call(span, dialect, params)
+        fields["call_id"] = span.text(dialect.response_id)
+        return fields
+    fields["input"] = content.payload(span.take(dialect.input), quotes_text=dialect.quotes_text)
+    if kind == "tool":
+        fields["name"] = span.text(dialect.tool) or span.name.removeprefix("execute_tool ")
+        fields["call_id"] = span.text(dialect.tool_call_id)
+    elif kind == "agent":
+        name = span.text(dialect.agent) or span.name.removeprefix("invoke_agent").strip() or context.service
+        fields["name"] = context.agent = name or span.name
+        fields["llm"] = read_agents_usage(span, dialect)
+    return fields
+
+
+def _with_sdk_context(fields: dict[str, Any], given: object) -> None:
+    """What the SDK has said of the span's run wins over what the span says itself."""
+    with suppress(msgspec.DecodeError, RecursionError):
+        told = msgspec.structs.asdict(msgspec.json.decode(as_text(given), type=RunContext))
+        fields["context"] = msgspec.structs.replace(fields["context"], **{k: v for k, v in told.items() if v})
+
+
+def _is_outer(span: OtelSpan, kind: Kind) -> bool:
+    return not span.parent_id or span.remote_parent or span.entry or kind == "agent"
+
+
+def _attributes(span: OtelSpan, kind: Kind) -> dict[str, Any]:
+    """The resource is the same for a whole process, so it is kept only where the trace enters one."""
+    attributes = span.resource | span.attributes if _is_outer(span, kind) else span.attributes
+    return {
+        key: content.payload(value) if type(value) is str and "\\u" in value else value
+        for key, value in attributes.items()
+    }
+
+
+def _event_log(span: OtelSpan, event: OtelEvent) -> Log:
+    return Log(
+        run_id=span.trace_id,
+        span_id=span.span_id,
+        time_us=event.time_us or span.started_us,
+        level="ERROR" if event.name == "exception" else "INFO",
+        message=event.name,
+        attributes=event.attributes,
+    )

@@ -1,0 +1,180 @@
+"""OTLP export requests, as protobuf or JSON, to events."""
+
+import base64
+import math
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import msgspec
+from google.protobuf import json_format
+from google.protobuf.message import DecodeError, Message
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
+from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
+from opentelemetry.proto.trace.v1.trace_pb2 import Span, SpanFlags, Status
+
+from runwatch._model import tracestate
+from runwatch._model.events import Event, Log, OtelEvent
+from runwatch._model.messages import first
+from runwatch_processors.ingest.dialects.span import OtelSpan, level_name
+from runwatch_processors.ingest.dialects.translate import translate_log, translate_span
+from runwatch_processors.ingest.intake import Intake, Malformed, check_breadth, mend_surrogates
+
+M = TypeVar("M", bound=Message)
+
+_REMOTE_PARENT = SpanFlags.SPAN_FLAGS_CONTEXT_HAS_IS_REMOTE_MASK | SpanFlags.SPAN_FLAGS_CONTEXT_IS_REMOTE_MASK
+_ENTRY_KINDS = (Span.SPAN_KIND_SERVER, Span.SPAN_KIND_CONSUMER)
+_FAILED = {Status.STATUS_CODE_OK: False, Status.STATUS_CODE_ERROR: True}
+_ID_FIELDS = ("traceId", "spanId", "parentSpanId", "trace_id", "span_id", "parent_span_id")
+_PATH_TO_IDS = (
+    ("resourceSpans", "resource_spans", "resourceLogs", "resource_logs"),
+    ("scopeSpans", "scope_spans", "scopeLogs", "scope_logs"),
+    ("spans", "logRecords", "log_records"),
+    ("links",),
+)
+
+
+def read_traces(body: bytes, intake: Intake, *, is_json: bool) -> None:
+    for resource_spans in _parse(body, ExportTraceServiceRequest(), is_json).resource_spans:
+        resource = _attributes(resource_spans.resource.attributes)
+        for scope_spans in resource_spans.scope_spans:
+            scope = scope_spans.scope.name
+            for span in scope_spans.spans:
+                _add(intake, span, _span_events, resource, scope)
+
+
+def read_logs(body: bytes, intake: Intake, *, is_json: bool) -> int:
+    """Returns how many records belong to no trace, and so to no run. Those are left out."""
+    outside = 0
+    for resource_logs in _parse(body, ExportLogsServiceRequest(), is_json).resource_logs:
+        for scope_logs in resource_logs.scope_logs:
+            for record in scope_logs.log_records:
+                if any(record.trace_id):
+                    _add(intake, record, _log_events)
+                else:
+                    outside += 1
+    return outside
+
+
+def _add(intake: Intake, item: Message, translate: Callable[..., list[Event]], *context: object) -> None:
+    try:
+        for event in translate(item, *context):
+            intake.add_event(event)
+    except (ValueError, RecursionError) as error:
+        intake.reject(f"{item.DESCRIPTOR.name}: {error}", json_format.MessageToJson(item, indent=None).encode())
+
+
+def _span_events(span: Span, resource: dict[str, Any], scope: str) -> list[Event]:
+    started_ns, ended_ns = span.start_time_unix_nano, span.end_time_unix_nano
+    if not (started_ns or ended_ns):
+        raise ValueError("it has neither a start time nor an end time")
+    parent_id, status = span.parent_span_id, span.status
+    otel = OtelSpan(
+        trace_id=_id(span.trace_id, 16, "trace id"),
+        span_id=_id(span.span_id, 8, "span id"),
+        parent_id=_id(parent_id, 8, "parent span id") if any(parent_id) else "",
+        name=span.name,
+        started_us=(started_ns or ended_ns) // 1000,
+        ended_us=(ended_ns or started_ns) // 1000,
+        remote_parent=span.flags & _REMOTE_PARENT == _REMOTE_PARENT,
+        entry=span.kind in _ENTRY_KINDS,
+        failed=_FAILED.get(status.code),
+        status_message=status.message,
+        scope=scope,
+        resource=resource,
+        attributes=_attributes(span.attributes),
+    )
+    if span.trace_state and (membership := tracestate.from_header(span.trace_state)) is not None:
+        parent_in_run = membership.parent_in_run(otel.parent_id)
+        otel.remote_parent &= parent_in_run == otel.parent_id
+        otel.trace_id, otel.parent_id = membership.run_id, parent_in_run
+    if span.events:
+        otel.events = [
+            OtelEvent(name=e.name, time_us=e.time_unix_nano // 1000, attributes=_attributes(e.attributes))
+            for e in span.events
+        ]
+    if span.links:
+        otel.attributes["otel.links"] = [f"{link.trace_id.hex()}-{link.span_id.hex()}" for link in span.links]
+    return translate_span(otel)
+
+
+def _log_events(record: LogRecord) -> list[Event]:
+    if not (time_ns := record.time_unix_nano or record.observed_time_unix_nano):
+        raise ValueError("it has no time")
+    log = Log(
+        run_id=_id(record.trace_id, 16, "trace id"),
+        span_id=_id(record.span_id, 8, "span id") if any(record.span_id) else None,
+        time_us=time_ns // 1000,
+        level=record.severity_text or level_name(record.severity_number),
+        message="",
+        attributes=_attributes(record.attributes),
+    )
+    if tracestate.is_run_id(log.attributes.get(tracestate.RUN_ATTRIBUTE)):
+        log.run_id = log.attributes.pop(tracestate.RUN_ATTRIBUTE)
+    return translate_log(log, record.event_name, _value(record.body))
+
+
+def _id(raw: bytes, size: int, name: str) -> str:
+    if len(raw) != size or not any(raw):
+        raise ValueError(f"its {name} must be {size} bytes ({2 * size} hex digits in JSON), not all zero")
+    return raw.hex()
+
+
+def _attributes(pairs: Iterable[KeyValue]) -> dict[str, Any]:
+    return {pair.key: (value := pair.value).string_value or value.int_value or _value(value) for pair in pairs}
+
+
+def _value(value: AnyValue) -> Any:
+    match kind := value.WhichOneof("value"):
+        case None:
+            return None
+        case "array_value":
+            return [_value(item) for item in value.array_value.values]
+        case "kvlist_value":
+            return _attributes(value.kvlist_value.values)
+        case "bytes_value":
+            return base64.b64encode(value.bytes_value).decode()
+        case "double_value" if not math.isfinite(value.double_value):
+            return str(value.double_value).replace("nan", "NaN").replace("inf", "Infinity")
+        case _:
+            return getattr(value, kind)
+
+
+def _parse(body: bytes, request: M, is_json: bool) -> M:
+    name = request.DESCRIPTOR.name
+    check_breadth(body, is_json=is_json)
+    if not is_json:
+        try:
+            request.ParseFromString(body)
+        except DecodeError as error:
+            hint = " It looks like JSON: send it as application/json." if body.lstrip()[:1] == b"{" else ""
+            raise Malformed(f"The body is not a protobuf {name}: {error}.{hint}") from None
+        return request
+    try:
+        document = msgspec.json.decode(mend_surrogates(body))
+        if not isinstance(document, dict):
+            raise Malformed(f"The body must be a JSON object: an {name}.")
+        field = request.DESCRIPTOR.fields[0]
+        if document and first(document, field.json_name, field.name) is None:
+            raise Malformed(f"The body has no `{field.json_name}`, so it is not an {name}.")
+        _ids_to_base64(document, 0)
+        return json_format.ParseDict(document, request, ignore_unknown_fields=True)
+    except RecursionError:
+        raise Malformed("The body is nested too deeply.") from None
+    except (msgspec.DecodeError, json_format.ParseError, UnicodeDecodeError, OverflowError) as error:
+        raise Malformed(f"The body is not a JSON {name}: {str(error)[:500]}") from None
+
+
+def _ids_to_base64(node: dict[str, Any], level: int) -> None:
+    """OTLP's JSON writes ids in hex, where protobuf's parser expects base64."""
+    for name in _ID_FIELDS:
+        if isinstance(text := node.get(name), str):
+            try:
+                node[name] = base64.b64encode(bytes.fromhex(text)).decode()
+            except ValueError:
+                node[name] = "AQ=="  # one byte, so that this span alone is refused
+    children = first(node, *_PATH_TO_IDS[level]) if level < len(_PATH_TO_IDS) else None
+    for child in children if isinstance(children, list) else ():
+        if isinstance(child, dict):
+            _ids_to_base64(child, level + 1)

@@ -1,0 +1,51 @@
+"""Masking the credentials in what others send, by the SDK's rules."""
+
+from typing import Any, TypeVar
+
+import msgspec
+import re2
+
+from runwatch._model.masking import (
+    KEY_SHAPES,
+    MASK,
+    SECRET_NAME,
+    TELLING_PREFIXES,
+    is_secret_field,
+    mask_text,
+    with_named_items_masked,
+)
+
+R = TypeVar("R", bound=msgspec.Struct)
+
+# Nearly no event holds a secret. RE2 finds that out in one pass over its line, far sooner than a walk of its fields.
+_SUSPECT = re2.compile(
+    "|".join(
+        [
+            *KEY_SHAPES.values(),
+            *TELLING_PREFIXES.values(),
+            rf"""(?i:{SECRET_NAME})\\*["']? ?[:=]|(?i:{SECRET_NAME})",""",
+        ]
+    ).encode()
+)
+
+
+def may_hold_secret(line: bytes) -> bool:
+    return _SUSPECT.search(line) is not None
+
+
+def masked(record: R) -> R:
+    return msgspec.structs.replace(
+        record, **{name: _masked(getattr(record, name)) for name in record.__struct_fields__}
+    )
+
+
+def _masked(value: Any) -> Any:
+    if isinstance(value, str):
+        return mask_text(value)
+    if isinstance(value, dict):
+        return with_named_items_masked(
+            {k: MASK if is_secret_field(k, item) else _masked(item) for k, item in value.items()}
+        )
+    if isinstance(value, list):
+        return with_named_items_masked([_masked(item) for item in value])
+    return masked(value) if isinstance(value, msgspec.Struct) else value

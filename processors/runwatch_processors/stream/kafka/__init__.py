@@ -1,0 +1,1 @@
+"""The Faust app, and the records of the events topic."""

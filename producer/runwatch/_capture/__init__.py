@@ -1,0 +1,1 @@
+"""Turning the host's values and exceptions into data that may leave the process."""

@@ -1,0 +1,108 @@
+"""What may leave the process."""
+
+import os
+import re
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from runwatch._model.events import End, SpanEvent
+from runwatch._model.messages import Json, parsed
+from runwatch._model.usage import estimate_usage, tokens
+
+E = TypeVar("E", bound=SpanEvent)
+
+# Attributes that say what a span is, and nothing of what went through it.
+_DESCRIPTIVE = re.compile(
+    r"(^runwatch\.(label\.|context$)|^(service|deployment)\.|^langfuse\.(environment|release|version)$|usage"
+    r"|(^|[._])(model"
+    r"|model[._]name|provider|provider\.name|system|kind|type|operation\.name|operationId|service_tier|method|tags"
+    r"|(tool|toolCall|agent|entity)\.name|server\.address|cost_details|stream|is_streaming|finish_reasons?|finishReason"
+    r"|(response|conversation|session|user|call)\.id)$)"
+)
+# A program may put anything in a library's metadata, under any name, so only the entries that we know are kept.
+_KNOWN_METADATA = re.compile(r"\.(ls_provider|usage_metadata|environment|(session|user)(_id|Id))$")
+# The fields of a usage object whose text decides a price.
+_TERMS = frozenset(
+    {"service_tier", "serviceTier", "trafficType", "traffic_type", "speed", "inference_geo"}
+    | {"modality", "type", "model", "ttl"}
+)
+_TERM = re.compile(r"[\w.:/-]{0,128}(@\d{8})?", re.ASCII)  # Vertex AI puts a model's date after an "@".
+_FIELD_NAME = re.compile(r"[A-Za-z_]\w{0,63}", re.ASCII)
+_COUNT_NAME = re.compile(r"tokens$|count$|seconds$|requests$", re.IGNORECASE)
+_MAX_USAGE_DEPTH = 8
+
+
+def tell_exec_to_keep_no_text() -> None:
+    """`runwatch exec` records this program's standard error, and cannot apply this program's rules to it."""
+    if signal_file := os.environ.get("_RUNWATCH_EXEC_PRIVATE"):
+        with suppress(OSError):
+            os.truncate(signal_file, 0)
+
+
+def without_content(event: E) -> E:
+    """The span's structure, times, outcome and numbers."""
+    if event.llm is not None:
+        estimate = None
+        if isinstance(event, End):  # only the server can tell whether the usage is whole, so every call gets one
+            ok = event.status == "ok" and event.error is None
+            estimate = estimate_usage(event.input, event.llm.params, event.output, ok=ok)
+        usage = usage_without_text(event.llm.provider_usage)
+        event = replace(event, llm=replace(event.llm, params=None, provider_usage=usage, estimated_usage=estimate))
+    event = replace(event, input=None, attributes=_descriptive(event.attributes))
+    if event.kind == "http":
+        event.name = event.name.partition("/")[0]  # a path may name a person or a document
+    if (otel := event.otel) is not None:
+        exceptions = [replace(e, attributes=_descriptive(e.attributes)) for e in otel.events if e.name == "exception"]
+        event.otel = replace(otel, status_message="", resource=_descriptive(otel.resource), events=exceptions)
+    if isinstance(event, End):
+        event.output = None
+        if event.error is not None:
+            event.error = replace(event.error, message="", traceback="")
+    return event
+
+
+def usage_without_text(usage: Json, name: str = "", depth: int = 0) -> Json:
+    """The numbers of a usage object, and the few words that pricing reads. Any other text becomes None."""
+    if isinstance(usage, str):
+        if name in _TERMS:
+            return as_term(usage)
+        return tokens(usage) if _COUNT_NAME.search(name) else None
+    if depth > _MAX_USAGE_DEPTH:
+        return None
+    if isinstance(usage, list):
+        return [usage_without_text(item, "", depth + 1) for item in usage]
+    if isinstance(usage, dict):
+        fields = (key for key in usage if _FIELD_NAME.fullmatch(key))
+        return {key: usage_without_text(usage[key], key, depth + 1) for key in fields}
+    return usage
+
+
+def as_term(text: str) -> str:
+    """Text that is not one short word is replaced and not dropped, since a missing tier means the standard one."""
+    return text if _TERM.fullmatch(text) else "unknown"
+
+
+def _descriptive(attributes: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: _usage_attribute(key, value) if "usage" in key else value
+        for key, value in attributes.items()
+        if _is_descriptive(key, value)
+    }
+
+
+def _usage_attribute(key: str, value: Json) -> Json:
+    """Some libraries put a whole usage object in one attribute, as JSON."""
+    if not isinstance(value, str):
+        return usage_without_text(value)
+    if isinstance(usage := parsed(value), dict | list):
+        return msgspec.json.encode(usage_without_text(usage)).decode()
+    return as_term(value)
+
+
+def _is_descriptive(key: str, value: object) -> bool:
+    if ".metadata." in key or ".association.properties." in key:
+        return _KNOWN_METADATA.search(key) is not None
+    return type(value) in (int, float) or _DESCRIPTIVE.search(key) is not None

@@ -1,0 +1,1 @@
+"""Getting events to the server: settings, the queue, heartbeats, the spool and HTTP."""

@@ -1,0 +1,203 @@
+"""The process's one connection to runwatch: its set-up, and what becomes of it at a fork and at exit."""
+
+import atexit
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING
+
+from runwatch._capture import secrets, values
+from runwatch._capture.privacy import tell_exec_to_keep_no_text, without_content
+from runwatch._delivery.settings import DEFAULT_URL, Settings, read_settings
+from runwatch._guard import warn
+from runwatch._model.events import Event, Log, Snapshot, SpanEvent, Start
+from runwatch._model.transport import Transport
+
+if TYPE_CHECKING:
+    from runwatch._delivery.sender import Sender
+
+EXIT_TIMEOUT_S = 4  # so that exit, with the writing of the spool, is delayed by under 5 s
+
+before_close: list[Callable[[], None]] = []
+
+_lock = threading.RLock()
+_settings: Settings | None = None
+_sender: "Sender | None" = None
+_diversion: Callable[[Event], None] | None = None
+_broken = _closed = False
+_inherited: list["Sender"] = []
+
+
+def init(
+    url: str | None = None,
+    *,
+    key: str | None = None,
+    environment: str | None = None,
+    version: str | None = None,
+    heartbeat_seconds: float | None = None,
+    spool_dir: str | os.PathLike[str] | None = None,
+    max_value_bytes: int | None = None,
+    capture_content: bool | None = None,
+    handle_sigterm: bool | None = None,
+    enabled: bool | None = None,
+    mask: Callable[[str], str] | None = None,
+) -> None:
+    """Set the SDK up. This is optional: the first run does it from the RUNWATCH_* variables.
+
+    `mask` is given every piece of recorded text, after the built-in masking, and returns what may be sent.
+    Raises ValueError if an argument or a variable is wrong.
+    """
+    global _settings, _sender, _broken
+    if mask is not None and not callable(mask):
+        raise ValueError("mask is wrong: it must be a function from text to text")
+    chosen = read_settings(
+        url=url,
+        key=key,
+        environment=environment,
+        version=version,
+        heartbeat_seconds=heartbeat_seconds,
+        spool_dir=spool_dir,
+        max_value_bytes=max_value_bytes,
+        capture_content=capture_content,
+        handle_sigterm=handle_sigterm,
+        enabled=enabled,
+    )
+    with _lock:
+        if chosen.enabled:
+            from runwatch import _hooks  # slow to import, and imports this module
+
+            _hooks.install(handle_sigterm=chosen.handle_sigterm)
+        secrets.read_environment()
+        values.rules = values.Rules(chosen.max_value_bytes, mask)
+        if mask is not None or not chosen.capture_content:
+            tell_exec_to_keep_no_text()
+        previous = _sender if chosen != _settings else None
+        if chosen != _settings:
+            _sender = _new_sender(chosen) if chosen.enabled and _diversion is None else None
+        if previous is not None and _sender is not None:
+            _sender.take_over(previous)
+        _settings, _broken = chosen, False  # last: other threads take this to mean that all is ready
+    if previous is not None:
+        previous.close(EXIT_TIMEOUT_S)
+
+
+def flush(timeout: float = 5) -> bool:
+    """Wait up to `timeout` seconds for what has been recorded. True if the server has all of it."""
+    return not _broken and (_sender is None or _sender.flush(timeout))
+
+
+def settings() -> Settings:
+    """Sets the SDK up from the environment, if that has not been done."""
+    global _settings, _broken
+    if _settings is None:
+        with _lock:
+            try:
+                if _settings is None:
+                    init()
+            except ValueError as error:  # only an explicit init may raise into the host
+                _settings, _broken = Settings(enabled=False), True
+                warn("runwatch records nothing, because %s.", error)
+    return _settings or Settings()
+
+
+def is_enabled() -> bool:
+    return settings().enabled or _diversion is not None
+
+
+def record(event: Event) -> None:
+    if not settings().capture_content:
+        if isinstance(event, Snapshot | Log):
+            return
+        event = without_content(event) if isinstance(event, SpanEvent) else event
+    if _diversion is not None:
+        _diversion(event)
+    elif (sender := _sender or _connected()) is not None:
+        sender.record(event)
+
+
+def as_sent(start: Start) -> Start:
+    return start if settings().capture_content else without_content(start)
+
+
+def sends_to_default_server() -> bool:
+    """Whether events go where they would with no `init`, and are not captured by a test."""
+    return _diversion is None and settings().url == (os.environ.get("RUNWATCH_URL", "").strip() or DEFAULT_URL)
+
+
+@contextmanager
+def diverted(receive: Callable[[Event], None]) -> Iterator[None]:
+    global _diversion
+    previous, _diversion = _diversion, receive
+    try:
+        yield
+    finally:
+        _diversion = previous
+
+
+def is_worker() -> bool:
+    process = sys.modules.get("multiprocessing.process")
+    # A worker that is still importing the main module does not know its parent yet.
+    return process is not None and bool(process.parent_process() or hasattr(process.current_process(), "_inheriting"))
+
+
+def secure() -> None:
+    """Put what has yet to be sent on disk, for a process that may be killed as soon as it is idle."""
+    if _sender is not None:
+        _sender.secure()
+
+
+def close() -> None:
+    global _sender, _closed
+    for prepare in before_close:
+        prepare()
+    _closed = True
+    if _sender is not None:
+        _sender.close(EXIT_TIMEOUT_S)
+    _sender = None  # only now: SIGTERM may come in the meantime, and has to wait for the sender too
+
+
+def transport_maker(chosen: Settings) -> Callable[[], Transport]:
+    if not chosen.url.startswith("kafka://"):
+        from runwatch._delivery.http import HttpTransport
+
+        return partial(HttpTransport, chosen.url, chosen.key)
+    try:
+        from runwatch._model.cluster import Cluster
+        from runwatch._model.kafka import KafkaTransport
+    except ModuleNotFoundError as error:
+        raise ValueError("a kafka:// address needs confluent-kafka, which the extra `kafka` installs") from error
+    return partial(KafkaTransport, Cluster.at(chosen.url), chosen.kafka_prefix)
+
+
+def _connected() -> "Sender | None":
+    global _sender
+    with _lock:
+        if _sender is None and not _closed and settings().enabled:
+            _sender = _new_sender(settings())
+        return _sender
+
+
+def _new_sender(chosen: Settings) -> "Sender":
+    from runwatch._delivery.sender import Sender
+    from runwatch._delivery.spool import Spool, folder_for
+
+    spool = Spool(folder_for(chosen.spool_dir, chosen.url, chosen.kafka_prefix))
+    if (finalizers := sys.modules.get("multiprocessing.util")) is not None and is_worker():
+        finalizers.Finalize(None, close, exitpriority=0)  # a worker leaves through os._exit, which skips atexit
+    return Sender(transport_maker(chosen), chosen.url, spool, chosen.heartbeat_seconds)
+
+
+def _start_afresh_in_child() -> None:
+    """The parent sends what it had queued. The child gets a sender of its own when it first records."""
+    global _lock, _sender
+    if _sender is not None:
+        _inherited.append(_sender)  # freeing a Kafka client would wait for threads that the fork did not copy
+    _lock, _sender = threading.RLock(), None
+
+
+atexit.register(close)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_start_afresh_in_child)

@@ -1,0 +1,86 @@
+"""The SDK's settings: the arguments of `init`, else the environment, else the defaults."""
+
+import os
+from typing import Any
+
+import msgspec
+
+from runwatch._capture.values import MAX_VALUE_BYTES
+from runwatch._model.wire import MAX_EVENT_BYTES
+
+DEFAULT_URL = "http://127.0.0.1:4318"
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    """Each field is read from the variable RUNWATCH_<FIELD>."""
+
+    url: str = DEFAULT_URL
+    key: str = ""
+    environment: str = ""
+    version: str = ""
+    heartbeat_seconds: float = 5.0
+    kafka_prefix: str = "runwatch"
+    spool_dir: str = ""
+    enabled: bool = True
+    capture_content: bool = True
+    handle_sigterm: bool = True
+    max_value_bytes: int = MAX_VALUE_BYTES
+
+
+def read_settings(**arguments: object) -> Settings:
+    """Raises ValueError with the name of the argument or variable that is wrong."""
+    values: dict[str, Any] = {}
+    for field in msgspec.structs.fields(Settings):
+        origin, value = field.name, arguments.get(field.name)
+        if value is None:
+            origin = f"RUNWATCH_{field.name.upper()}"
+            value = os.environ.get(origin, "").strip() or None
+        if value is None:
+            continue
+        try:
+            if isinstance(value, os.PathLike):
+                value = os.fspath(value)
+            if isinstance(value, str):
+                value = _SWITCHES.get(value.lower(), value) if field.type is bool else value.encode().decode()
+            values[field.name] = msgspec.convert(value, field.type, strict=False)
+            if check := _CHECKS.get(field.name):
+                check(values[field.name])
+        except (ValueError, msgspec.ValidationError) as error:
+            raise ValueError(f"{origin} is wrong: {error}") from None
+    return Settings(**values)
+
+
+def _check_url(url: str) -> None:
+    from urllib.parse import urlsplit  # a twentieth of the time that importing runwatch would take
+
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https", "kafka") or not parts.netloc:
+        raise ValueError("it must look like http://host:port, https://host or kafka://host:port")
+    if "@" in parts.netloc:
+        raise ValueError("it may not hold a user or password; use RUNWATCH_KEY")
+    if parts.scheme != "kafka":
+        _ = parts.port  # raises if it is not a port
+
+
+def _check_key(key: str) -> None:
+    if not (key.isascii() and key.isprintable()):
+        raise ValueError("it must be printable ASCII")
+
+
+def _check_interval(seconds: float) -> None:
+    if not 0.01 <= seconds <= 3600:
+        raise ValueError(f"it must be from 0.01 to 3600 seconds, not {seconds}")
+
+
+def _check_value_limit(size: int) -> None:
+    if not 2**10 <= size <= MAX_EVENT_BYTES:
+        raise ValueError(f"it must be from 1,024 to {MAX_EVENT_BYTES:,} bytes, not {size}")
+
+
+_SWITCHES = {"on": True, "yes": True, "off": False, "no": False}
+_CHECKS: dict[str, Any] = {
+    "url": _check_url,
+    "key": _check_key,
+    "heartbeat_seconds": _check_interval,
+    "max_value_bytes": _check_value_limit,
+}

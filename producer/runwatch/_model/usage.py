@@ -1,0 +1,65 @@
+"""Counts of tokens: as others write them, and estimated from a call's text."""
+
+import re
+
+from runwatch._model.events import MAX_TOKENS, Usage
+from runwatch._model.messages import Json, first, parsed
+
+_BYTES_PER_TOKEN = 4
+# Fields of a message that hold none of its text.
+_ENVELOPE = frozenset({"role", "type", "id", "finish_reason", "signature", "thoughtSignature", "encrypted_content"})
+_MESSAGE_KEYS = frozenset({"parts", "content"})
+_MEDIA_KEYS = frozenset({"data", "bytes", "b64_json", "images"})
+_ENCODED = re.compile(r"(;base64,)[\w+/=-]+|[A-Za-z0-9+/=]{256,}", re.ASCII)
+
+
+def tokens(value: Json) -> int | None:
+    """A count, however it was written. What is not a count is unknown."""
+    if value is None or (type(value) is int and 0 <= value <= MAX_TOKENS):
+        return value
+    if isinstance(value, str) and value.isdecimal() and len(value) < 16:
+        value = int(value)
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= MAX_TOKENS:
+        return None
+    return int(value)
+
+
+def estimate_usage(prompt: Json, params: Json, reply: Json, *, ok: bool) -> Usage | None:
+    """A rough count from the prompt, the tools' definitions and the reply. None if the call has no text."""
+    tools = first(parsed(params), "tools", "toolConfig")
+    reply = parsed(reply)
+    if not ok and not (isinstance(reply, list) and reply and first(reply[0], "role")):
+        reply = None  # the body of an error is not messages
+    prompt_bytes, reply_bytes = _text_bytes([parsed(prompt), tools]), _text_bytes(reply)
+    if not (prompt_bytes or reply_bytes):
+        return None
+    return Usage(input_tokens=-(-prompt_bytes // _BYTES_PER_TOKEN), output_tokens=-(-reply_bytes // _BYTES_PER_TOKEN))
+
+
+def _text_bytes(value: Json) -> int:
+    size, pending = 0, [value]
+    while pending:
+        if isinstance(value := pending.pop(), str):
+            size += len(_ENCODED.sub(_unless_media, value).encode(errors="replace"))
+        elif isinstance(value, list):
+            pending += value
+        elif isinstance(value, dict):
+            if value.get("type") in ("blob", "uri"):
+                continue
+            for key, item in value.items():
+                if key not in _ENVELOPE and not (key in _MEDIA_KEYS and _is_one_word(item)):
+                    size += 0 if key in _MESSAGE_KEYS else len(key)
+                    pending.append(item)
+        elif value is not None:
+            size += len(str(value))
+    return size
+
+
+def _is_one_word(value: Json) -> bool:
+    return all(isinstance(item, str) and " " not in item for item in (value if isinstance(value, list) else [value]))
+
+
+def _unless_media(found: re.Match[str]) -> str:
+    """Base64 has letters of both cases."""
+    text = found[0]
+    return "" if found[1] or text not in (text.lower(), text.upper()) else text

@@ -1,0 +1,1 @@
+"""Runs and spans, and how the current one follows the work into threads, tasks and processes."""

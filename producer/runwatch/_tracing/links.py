@@ -1,0 +1,148 @@
+"""What a run tells the trace or the `runwatch exec` around it.
+
+The outer run gets a small span that names the inner one. From it the server knows that the outer run is only a
+wrapper, and that its failure may be the inner run's. `runwatch exec` also keeps a folder, in which each run has a file
+while it is open, so that it can end those runs at once if the process is killed.
+"""
+
+import os
+import sys
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from runwatch._capture import errors
+from runwatch._delivery import client
+from runwatch._guard import guarded
+from runwatch._model import wire
+from runwatch._model.events import LINK_SOURCE, End, RunContext, Start
+from runwatch._model.tracestate import RUN_ATTRIBUTE
+from runwatch._tracing import context
+from runwatch._tracing.places import Place
+
+E = TypeVar("E", Start, End)
+
+EXEC_FOLDER = "_RUNWATCH_EXEC_FOLDER"
+# The first is there if the exception that ended a run went on to end its process. The second, with the id of a process
+# before it, if a run of that process failed, was not made good by another try, and so may account for the exit status.
+CRASHED_FILE, FAILED_SUFFIX = "crashed", ".failed"
+OPEN_RUN_SUFFIX = ".open"
+
+_MAX_LINKS = 1000  # beneath one span: a server under `runwatch exec` makes runs without end
+
+_run_failures: deque[tuple[str, str]] = deque(maxlen=64)
+_failed_jobs: set[int] = set()  # hashes of the agent, user, session and input
+
+
+class Link:
+    def __init__(self, outer: Place | None, parent_run_id: str | None = None) -> None:
+        """`outer` gets the span. It is None where runwatch will hear nothing else of what is around the run."""
+        self.parent_run_id = parent_run_id or (outer._run_id if outer else None)
+        self._outer = outer
+        self._file: Path | None = None
+
+    @classmethod
+    def around_caller(cls) -> "Link":
+        place = context.innermost()
+        if place is not None and (place._in_run or place._has_ended()):
+            return cls(None, place._run_id)  # a run that queued this job, or that has ended
+        if (span := context.current_otel_span()) is not None:
+            from runwatch._tracing.otel_bridge import will_arrive
+
+            ids = span.get_span_context()
+            if (membership := context.membership_of(ids)) is not None:
+                return cls(None, membership.run_id)  # a run in the service that called this one
+            if place is None and will_arrive(span):
+                place = Place(f"{ids.trace_id:032x}", f"{ids.span_id:016x}")
+        return cls(place or context.exec_place())
+
+    @guarded
+    def begin(self, root: Start) -> None:
+        if self._outer is not None and self._outer._links < _MAX_LINKS:
+            self._outer._links += 1
+            client.record(link_span(root, self._outer))
+        else:
+            self._outer = None
+        if (folder := _exec_folder()) is not None:
+            _tell_exec_of_runs(root, self._outer)
+            self._file = folder / f"{os.getpid()}-{root.span_id}{OPEN_RUN_SUFFIX}"
+            with suppress(OSError):  # `runwatch exec` has gone, and left this process behind
+                self._file.write_bytes(wire.encode(client.as_sent(root)))
+
+    @guarded
+    def end(self, root: End) -> None:
+        if self._outer is not None:
+            client.record(link_span(root, self._outer))
+        if self._file is not None:
+            self._file.unlink(missing_ok=True)
+            _note_outcome(root, self._file.parent)
+
+
+def link_span(root: E, outer: Place) -> E:
+    """The span that stands in the outer run for the run with this root."""
+    span = replace(
+        root,
+        run_id=outer._run_id,
+        parent_id=outer._span_id or None,
+        remote_parent=False,
+        entry=False,
+        kind="step",
+        source=LINK_SOURCE,
+        input=None,
+        attributes={RUN_ATTRIBUTE: root.run_id},
+        context=None,
+        otel=None,
+    )
+    if isinstance(span, End):
+        span.output, span.error = None, span.error and replace(span.error, traceback="", cause_id=None)
+    return span
+
+
+@guarded
+def note_exception(exception: BaseException | None) -> None:
+    if exception is not None and _exec_folder() is not None:
+        _run_failures.append(errors.identity(exception))
+
+
+@guarded
+def note_crash() -> None:
+    """Called at exit. An uncaught exception that ended no run is the program's own failure."""
+    crash = getattr(sys, "last_value", None)
+    if crash is None or (folder := _exec_folder()) is None:
+        return
+    with suppress(OSError):
+        if any(errors.identity(link) in _run_failures for link in errors.chain(crash)):
+            (folder / CRASHED_FILE).touch()
+        else:
+            (folder / f"{os.getpid()}{FAILED_SUFFIX}").unlink()
+
+
+def _note_outcome(root: End, folder: Path) -> None:
+    is_failed = root.status == "failed" or bool(root.otel and root.otel.failed)
+    if not (is_failed or _failed_jobs):
+        return
+    described, file = root.context or RunContext(), folder / f"{os.getpid()}{FAILED_SUFFIX}"
+    job = hash((root.name, described.user_id, described.session_id, wire.as_text(root.input)))
+    if is_failed and len(_failed_jobs) < _MAX_LINKS:
+        _failed_jobs.add(job)
+    elif not is_failed and root.status == "ok":
+        _failed_jobs.discard(job)
+    with suppress(OSError):
+        file.touch() if _failed_jobs else file.unlink()
+
+
+def _tell_exec_of_runs(root: Start, linked: Place | None) -> None:
+    """The first run of a process makes `runwatch exec` a wrapper, even if there is a trace in between."""
+    outer = context.exec_place()
+    if outer is not None and outer is not linked and not outer._links:
+        outer._links += 1
+        client.record(link_span(wire.as_end(root, root.time_us), outer))
+
+
+def _exec_folder() -> Path | None:
+    """Returns None unless `runwatch exec` sends to the same server as this process."""
+    folder = os.environ.get(EXEC_FOLDER)
+    return Path(folder) if folder and context.exec_place() and client.sends_to_default_server() else None

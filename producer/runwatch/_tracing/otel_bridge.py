@@ -1,0 +1,104 @@
+"""Putting OpenTelemetry's spans and log records in the run in which they begin, whichever exporter sends them."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import urlsplit
+
+from runwatch._delivery import client
+from runwatch._guard import guarded
+from runwatch._model import tracestate
+from runwatch._model.wire import as_text
+from runwatch._patching import Patch, wrap
+from runwatch._tracing import context
+from runwatch._tracing.places import Place
+
+
+def will_arrive(span: Any) -> bool:
+    """Whether an exporter of the span's provider sends to the same runwatch as the SDK does."""
+    ours = _address(client.settings().url)
+    processors = getattr(getattr(span, "_span_processor", None), "_span_processors", ())
+    endpoints = (getattr(getattr(processor, "span_exporter", None), "_endpoint", None) for processor in processors)
+    return any(isinstance(endpoint, str) and _address(endpoint) == ours for endpoint in endpoints)
+
+
+def _address(url: str) -> str:
+    return urlsplit(url).netloc.replace("localhost", "127.0.0.1")
+
+
+def _place_for_otel() -> Place | None:
+    """A trace that begins under `runwatch exec`, outside any run, stays a run of its own."""
+    if context.is_library_thread() or not client.is_enabled():
+        return None
+    place = context.here() or context.inherited()
+    return None if place is context.exec_place() else place
+
+
+@guarded
+def _add_to_run(span: Any, parent_context: Any) -> None:
+    if (place := _place_for_otel()) is None:
+        return
+    trace: Any = sys.modules["opentelemetry.trace"]
+    target, ids, parent = place._or_background(), span.get_span_context(), trace.get_current_span(parent_context)
+    membership = context.membership_of(ids)
+    run_id = membership.run_id if membership else f"{ids.trace_id:032x}"
+    # Its parent in the trace is the right one if that began inside the current place, or was chosen by hand.
+    is_outside = hasattr(parent, "mirrors_runwatch") or context.was_current_before(parent, place)
+    if span.parent is not None and not is_outside:
+        is_chosen = membership is not None and run_id != place._run_id and parent is not trace.get_current_span()
+        if run_id == target._run_id or is_chosen:
+            return
+    if place._has_ended() and span.kind in (trace.SpanKind.SERVER, trace.SpanKind.CONSUMER):
+        return  # a request is not the leftover work of the run in which its server was started
+    replaced_id = f"{span.parent.span_id:016x}" if span.parent else ""
+    value = tracestate.Membership(target._run_id, replaced_id, target._span_id).encode()
+    state = ids.trace_state.delete(tracestate.KEY) if tracestate.KEY in ids.trace_state else ids.trace_state
+    state = state.add(tracestate.KEY, value)
+    span._context = trace.SpanContext(ids.trace_id, ids.span_id, ids.is_remote, ids.trace_flags, state)
+    if target._root_context is not None:
+        span.set_attribute(tracestate.CONTEXT_ATTRIBUTE, as_text(target._root_context))
+
+
+@guarded
+def _go_live_under_exec(span: Any) -> None:
+    """The SDK records this program's model calls too. It has to know the trace, or each call would be in two runs."""
+    processors = span._span_processor
+    if span.parent is not None and not span.parent.is_remote:
+        return
+    from runwatch.otel import LiveSpanProcessor
+
+    if will_arrive(span) and not any(isinstance(one, LiveSpanProcessor) for one in processors._span_processors):
+        processors.add_span_processor(LiveSpanProcessor())
+
+
+@guarded
+def _add_log_to_run(record: Any) -> None:
+    if (place := _place_for_otel()) is None or not record.trace_id:
+        return
+    if (run_id := place._or_background()._run_id) != f"{record.trace_id:032x}":
+        record.attributes = {**(record.attributes or {}), tracestate.RUN_ATTRIBUTE: run_id}
+
+
+def _patch_spans(sdk: Any) -> None:
+    @wrap(sdk.Span, "start")
+    def start(original: Callable[..., Any], span: Any, start_time: Any = None, parent_context: Any = None) -> Any:
+        _add_to_run(span, parent_context)
+        if context.exec_place() is not None:
+            _go_live_under_exec(span)
+        return original(span, start_time=start_time, parent_context=parent_context)
+
+
+def _patch_logs(sdk: Any) -> None:
+    def on_emit(original: Callable[..., Any], processor: object, log_record: Any) -> Any:
+        _add_log_to_run(log_record.log_record)
+        return original(processor, log_record)
+
+    if hasattr(processor := getattr(sdk, "SynchronousMultiLogRecordProcessor", None), "on_emit"):
+        wrap(processor, "on_emit")(on_emit)  # type: ignore[arg-type]
+
+
+PATCHES: dict[str, Patch] = {
+    "opentelemetry.sdk.trace": _patch_spans,
+    "opentelemetry.sdk.logs._internal": _patch_logs,
+    "opentelemetry.sdk._logs._internal": _patch_logs,  # its name before opentelemetry-sdk 1.46
+}

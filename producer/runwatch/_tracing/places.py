@@ -1,0 +1,113 @@
+"""A position in a run, beneath which a span can be opened. `context` knows which one is current."""
+
+import sys
+import threading
+import time
+from itertools import count
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from runwatch._model.events import RunContext
+from runwatch._model.ids import new_run_id
+
+if TYPE_CHECKING:
+    from runwatch._tracing.runs import Run
+
+_BACKGROUND_RUN_S = 600  # then another begins, since a worker may go on for months
+
+next_number = count().__next__  # tells which of two things in this process came first
+
+
+class Work:
+    """What this process does for one run: a `runwatch.run` with those nested in it, or a live OpenTelemetry trace."""
+
+    def __init__(self, run_id: str, agent: str, context: RunContext) -> None:
+        self.open_spans = 0  # counts the runs, or the spans of the trace
+        self._run_id = run_id
+        self._agent = agent
+        self._context = context
+        self._background: Place | None = None
+        self._background_since = 0.0
+
+    def background(self) -> "Place":
+        """Where threads and tasks that outlive the run are recorded: in another run, which links to this one."""
+        if self._background is None or time.monotonic() - self._background_since > _BACKGROUND_RUN_S:
+            self._background, self._background_since = Place(new_run_id(), ""), time.monotonic()
+            agent = f"{self._agent} (background)"
+            self._background._root_context = replace(
+                self._context, agent=agent, parent_run_id=self._run_id, plan=[], budget_usd=None
+            )
+        return self._background
+
+
+class Place:
+    """One that is not a `Span` is recorded by someone else. One with no span id is the top of a background run."""
+
+    _run: "Run | None" = None  # the innermost of this process
+    _work: Work | None = None
+    _owner: int | None = None  # the thread or task that began the innermost run, or the live trace
+    _in_run: bool = False  # whether it is inside a `runwatch.run`, in this process or another
+    _trace: tuple[str, str] | None = None  # the trace id and span id of the foreign span around its run
+    _root_context: RunContext | None = None  # for the top of a background run
+    _sdk_span: "Place | None" = None  # for an OpenTelemetry span: the nearest of the SDK's own above it
+    _outer: "Place | None" = None  # what was current before it
+    _otel_outer: Any = None  # OpenTelemetry's current span when it became current
+    _child_errors: dict[tuple[str, str], str] | None = None
+    _failed_at: int | None = None  # by `next_number`: when a child last failed
+    _has_recovered = False  # whether a model call has since been made, and has worked
+    _links = 0  # how many runs of their own have begun beneath it
+
+    def __init__(self, run_id: str, span_id: str, *, may_never_arrive: bool = False) -> None:
+        self._run_id = run_id
+        self._span_id = span_id
+        self._may_never_arrive = may_never_arrive
+        self._number = next_number()  # the later of two places is the inner one
+
+    def _inherit(self, parent: "Place") -> None:
+        self._run, self._work, self._owner = parent._run, parent._work, parent._owner
+        self._in_run, self._trace = parent._in_run, parent._trace
+
+    def _has_ended(self) -> bool:
+        """Whether its run has ended, so that nothing more may be billed to that run."""
+        return self._work is not None and not self._work.open_spans
+
+    def _or_background(self) -> "Place":
+        return self._work.background() if self._work is not None and self._has_ended() else self
+
+    def _for_another_process(self) -> "Place":
+        """A copy that can be pickled."""
+        place = self._or_background()
+        copy = Place(place._run_id, place._span_id)
+        copy._in_run, copy._trace, copy._root_context = place._in_run, place._trace, place._root_context
+        return copy
+
+    def _traceparent(self) -> str:
+        return f"00-{self._run_id}-{(self._sdk_span or self)._span_id}-01"
+
+
+class Handover(Place):
+    """It is current in a thread or task that was handed a run's work, by a queue or by a web server.
+
+    It knows a queue and an item by their ids.
+    """
+
+    def __init__(self, previous: Place | None) -> None:
+        super().__init__("", "")
+        last = previous if isinstance(previous, Handover) else None
+        self._owner = current_owner()
+        self._outer = last._outer if last else previous  # where it is when it works for no other run
+        self._otel_outer = last._otel_outer if last else None
+        self.sender: Place | None = last.sender if last else None  # the place in another run for which it works
+        # The queue whose worker it is. A task that a worker starts is not one.
+        self.serves: int | None = last.serves if last and last._owner == self._owner else None
+        self.taken: tuple[int, int] | None = None  # the queue and the item of its latest `get`
+        self.awaits: int | None = None  # the queue of a `get` that has yet to return
+
+
+def current_owner() -> int:
+    """Identifies the calling task or, outside an event loop, the calling thread."""
+    asyncio: Any = sys.modules.get("asyncio")
+    if hasattr(asyncio, "current_task") and asyncio._get_running_loop() is not None:
+        return id(asyncio.current_task())
+    return threading.get_ident()

@@ -1,0 +1,117 @@
+"""Carrying the current span into threads and pools, as asyncio carries it into tasks."""
+
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from runwatch._delivery import client
+from runwatch._patching import Patch, wrap
+from runwatch._tracing import context
+from runwatch._tracing.places import Place
+
+_POOL_MODULES = ("multiprocessing.", "concurrent.", "runwatch.")
+
+
+class _Carried:
+    """A task with the span in which it was submitted, or with none: a worker keeps nothing from task to task."""
+
+    def __init__(self, function: Callable[..., Any], place: Place | None, is_library_thread: bool = False) -> None:
+        self._function = function
+        self._place = place
+        self._is_library_thread = is_library_thread
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        outside = context.current.get()
+        token = context.library_thread_place.set(self._place if self._is_library_thread else None)
+        context.activate(self._place)
+        try:
+            return self._function(*args, **kwargs)
+        finally:
+            context.library_thread_place.reset(token)
+            context.activate(outside)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """To another process go only the ids."""
+        return _CarriedAbroad, (self._function, self._place and self._place._for_another_process())
+
+
+class _CarriedAbroad(_Carried):
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._place is not None:
+            client.settings()  # a spawned process has not set the SDK up
+        try:
+            return super().__call__(*args, **kwargs)
+        finally:
+            client.secure()  # a pool kills its workers as soon as it has their results
+
+
+def _carried(function: Callable[..., Any]) -> _Carried:
+    return _Carried(function, context.innermost(), context.is_library_thread())
+
+
+def _carry_tasks(owner: type, *methods: str) -> None:
+    def submit(original: Callable[..., Any], pool: object, /, *args: Any, **kwargs: Any) -> Any:
+        if args:
+            args = _carried(args[0]), *args[1:]
+        elif "func" in kwargs:
+            kwargs["func"] = _carried(kwargs["func"])
+        return original(pool, *args, **kwargs)
+
+    for method in methods:
+        wrap(owner, method)(submit)
+
+
+def _module_of(worker: Any) -> str:
+    """The module of the code that a thread or a process runs."""
+    target = getattr(worker, "_target", None) or type(worker)
+    return str(getattr(getattr(target, "func", target), "__module__", ""))
+
+
+def is_library_daemon(thread: Any) -> bool:
+    return bool(thread.daemon) and _is_library(_module_of(thread))
+
+
+def _is_library(module: str) -> bool:
+    file = getattr(sys.modules.get(module), "__file__", None) or ""
+    is_installed = "site-packages" in file or "dist-packages" in file
+    return is_installed and module.partition(".")[0] not in context.own_packages
+
+
+def _patch_threading(threading: Any) -> None:
+    @wrap(threading.Thread, "start")
+    def start(original: Callable[..., Any], thread: Any) -> Any:
+        # A pool's worker gets a place with each task.
+        if (place := context.innermost()) is not None and not _module_of(thread).startswith(_POOL_MODULES):
+            # A program may itself start a daemon on a library's method, such as `chain.invoke`.
+            starter = str(sys._getframe(2).f_globals.get("__name__"))
+            run, is_library_thread = thread.run, is_library_daemon(thread) and _is_library(starter)
+
+            def run_once() -> None:
+                with suppress(AttributeError):
+                    del thread.run  # which refers to the thread
+                _Carried(run, place, is_library_thread)()
+
+            thread.run = run_once
+        return original(thread)
+
+
+def _patch_process(multiprocessing: Any) -> None:
+    @wrap(multiprocessing.BaseProcess, "start")
+    def start(original: Callable[..., Any], process: Any) -> Any:
+        # A forked process inherits the span anyway. A pool's worker gets one with each task.
+        is_ours = process._target is not None and not _module_of(process).startswith(_POOL_MODULES)
+        if is_ours and (place := context.innermost()) is not None:
+            process._target = _Carried(process._target, place)
+        return original(process)
+
+
+PATCHES: dict[str, Patch] = {
+    "threading": _patch_threading,
+    "multiprocessing.process": _patch_process,
+    "concurrent.futures.thread": lambda module: _carry_tasks(module.ThreadPoolExecutor, "submit"),
+    "concurrent.futures.process": lambda module: _carry_tasks(module.ProcessPoolExecutor, "submit"),
+    "multiprocessing.pool": lambda module: _carry_tasks(
+        module.Pool, "apply_async", "_map_async", "imap", "imap_unordered"
+    ),
+}

@@ -1,0 +1,134 @@
+"""Carrying the current span through `queue.Queue` and `asyncio.Queue`, so that a worker works for whoever fed it.
+
+Items are not wrapped. Each queue gets a table, by the ids of its items, of the places from which they were put.
+
+A queue may also be a pool of clients, a semaphore or a channel for replies, and whoever takes from one of those must
+stay in their own run. So only a queue's *worker* follows its items. A thread or task becomes one when it takes an item
+while it is in no open run, or takes an item that its own run gave it, as a worker that was started for that item does.
+It stops being one when it puts on the same queue, unless that is new work for another run that it is serving. The main
+thread is never a worker, nor is whoever began their own run, and a `LifoQueue`, which is how libraries pool
+connections, has none.
+"""
+
+import functools
+import inspect
+import threading
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from runwatch._patching import Patch
+from runwatch._tracing import context
+from runwatch._tracing.places import Handover, Place, current_owner
+from runwatch._tracing.pools import is_library_daemon
+
+_TABLE = "_runwatch_senders"
+
+
+class _Sent(NamedTuple):
+    place: Place | None = None
+    sender: int | None = None  # the thread or task that put the item, unless it did so as another run's worker
+
+
+def _note_sender(queue: Any, item: object) -> None:
+    place, handover = context.innermost(), context.current.get()
+    if isinstance(handover, Handover):
+        if is_put_back := handover.taken == (id(queue), id(item)):
+            place = None
+        if handover.serves == id(queue) and (is_put_back or handover.sender is None):
+            handover = _new_handover()
+            handover.serves = handover.sender = None
+    table: dict[int, deque[_Sent]] | None = vars(queue).get(_TABLE)
+    if place is None and not table:
+        return
+    # A table that is larger than its queue is left over from items that were taken out behind our back.
+    if table is None or len(table) > len(queue.queue if hasattr(queue, "queue") else queue._queue):
+        table = vars(queue)[_TABLE] = {}
+    table.setdefault(id(item), deque()).append(_Sent(place, None if context.is_on_behalf() else current_owner()))
+
+
+def _note_taker(queue: Any, item: object) -> None:
+    sent, table = _Sent(), vars(queue).get(_TABLE)
+    if table and (senders := table.get(id(item))):
+        sent = senders.popleft()
+        if not senders:
+            del table[id(item)]
+    handover = context.current.get()
+    if not isinstance(handover, Handover) or handover.awaits != id(queue):
+        if sent.place is None and context.innermost() is None:
+            return
+        handover = _new_handover()
+    handover.awaits, handover.taken = None, (id(queue), id(item))
+    if handover.serves == id(queue) or _becomes_worker(handover, sent):
+        is_home = sent.place is None or (handover._outer is not None and handover._outer._run_id == sent.place._run_id)
+        handover.sender, handover.serves = None if is_home else sent.place, id(queue)
+        handover._otel_outer = None if is_home else context.current_otel_span()
+        if handover._owner == threading.get_ident() and is_library_daemon(threading.current_thread()):
+            context.library_thread_place.set(context.here())
+
+
+def _becomes_worker(taker: Handover, sent: _Sent) -> bool:
+    if sent.place is None or taker._owner == threading.main_thread().ident:
+        return False
+    if (place := context.innermost()) is None or place._has_ended():
+        return True
+    is_from_own_run = place._run_id == sent.place._run_id and sent.sender not in (None, taker._owner)
+    return is_from_own_run and place._owner != taker._owner and taker.sender is None
+
+
+def _new_handover() -> Handover:
+    """Each change gets a new one, since the tasks that a worker has started share the one that was current then."""
+    handover = Handover(context.current.get() or context.here())
+    context.current.set(handover)
+    return handover
+
+
+def _patch_queue_type(queue_type: Any) -> None:
+    """`_put` and `_get` run under the queue's lock, and are reached by a `get` that was waiting before the patch.
+
+    A fault here is not logged, since a logging handler may be waiting for that same lock.
+    """
+    original_put: Callable[..., None] = queue_type._put
+    original_get: Callable[..., object] = queue_type._get
+
+    def put(queue: Any, item: object, *args: Any, **kwargs: Any) -> None:
+        if context.may_have_place() or getattr(queue, _TABLE, None):
+            with suppress(Exception):
+                _note_sender(queue, item)
+        original_put(queue, item, *args, **kwargs)
+
+    def get(queue: Any, *args: Any, **kwargs: Any) -> object:
+        item = original_get(queue, *args, **kwargs)
+        if context.may_have_place() or getattr(queue, _TABLE, None):
+            with suppress(Exception):
+                _note_taker(queue, item)
+        return item
+
+    queue_type._put, queue_type._get = put, get
+
+
+def _patch_queues(module: Any) -> None:
+    _patch_queue_type(module.Queue)
+    _patch_queue_type(module.PriorityQueue)
+
+
+def _patch_asyncio_queues(module: Any) -> None:
+    from asyncio import coroutines
+
+    _patch_queues(module)
+    original = module.Queue.get
+
+    # `wait_for(queue.get())` may run the coroutine in another task. The handover is made here, in the caller's.
+    @functools.wraps(original)
+    def get(queue: object) -> Any:
+        with suppress(Exception):
+            _new_handover().awaits = id(queue)
+        return original(queue)
+
+    # It has to go on passing for a coroutine function, as `unittest.mock` asks.
+    vars(get)["_is_coroutine"] = getattr(coroutines, "_is_coroutine", None)
+    module.Queue.get = getattr(inspect, "markcoroutinefunction", lambda function: function)(get)
+
+
+PATCHES: dict[str, Patch] = {"queue": _patch_queues, "asyncio.queues": _patch_asyncio_queues}

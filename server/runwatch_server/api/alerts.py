@@ -1,0 +1,59 @@
+"""The routes about alerts."""
+
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from typing import Annotated, Any
+
+import msgspec
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+
+from runwatch_processors.core.rules.rule import Rule
+from runwatch_processors.core.timers import Patience
+from runwatch_server.http.bodies import Refusal, read_body
+from runwatch_server.http.replies import replies, reply
+from runwatch_sinks.clickhouse.alerting.backtest import TooMuchHistory, backtest, unknown_labels
+from runwatch_sinks.clickhouse.connection import Address, Connection
+from runwatch_sinks.clickhouse.pool import Pool
+from runwatch_sinks.clickhouse.queries.alerts import AlertFilter, AlertPage, find_alerts
+from runwatch_sinks.notify.channels import as_json
+
+_MAX_RULES_BYTES = 2**20
+
+
+class _Backtest(msgspec.Struct):
+    since_s: Annotated[float, msgspec.Meta(gt=0, le=1e9)]
+    rules: list[Rule] | None = None
+
+
+def alerts_router(
+    pool: Pool, address: Address, rules: Sequence[Rule], patience: Patience, public_url: str
+) -> APIRouter:
+    router = APIRouter(prefix="/api", tags=["read"])
+
+    @router.get("/alerts", responses=replies(AlertPage))
+    def list_alerts(wanted: Annotated[AlertFilter, Query()]) -> Response:
+        """Alerts: those that are firing first, then the newest."""
+        return reply(find_alerts(pool, wanted, public_url))
+
+    def replay(asked: _Backtest) -> dict[str, Any]:
+        now_us, chosen = time.time_ns() // 1000, rules if asked.rules is None else asked.rules
+        with closing(Connection(address, {"max_execution_time": 300, "max_memory_usage": 2**31})) as connection:
+            alerts = backtest(connection, chosen, patience, now_us - int(asked.since_s * 1e6), now_us)
+            return {
+                "rules": [rule.name for rule in chosen],
+                "alerts": [as_json(alert, public_url) for alert in alerts],
+                "unknown_labels": unknown_labels(connection, chosen),
+            }
+
+    # Private: it is how `runwatch alerts backtest` reaches the data.
+    @router.post("/_backtest", include_in_schema=False)
+    async def post_backtest(request: Request) -> dict[str, Any]:
+        try:
+            asked = msgspec.json.decode(await read_body(request, _MAX_RULES_BYTES), type=_Backtest)
+            return await run_in_threadpool(replay, asked)
+        except (msgspec.DecodeError, TooMuchHistory) as error:
+            raise Refusal(400, str(error)) from None
+
+    return router

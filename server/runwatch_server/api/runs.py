@@ -1,0 +1,80 @@
+"""The routes about runs."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Query, Response
+from pydantic import Field
+
+from runwatch_processors.analysis.comparison import Comparison
+from runwatch_processors.analysis.diagnosis.verdict import Diagnosis
+from runwatch_processors.analysis.reports import ListedRun, RunPage, RunReport, SpanReport, outline
+from runwatch_processors.core.rows import RunRow, RunStatus
+from runwatch_server.http.bodies import Refusal
+from runwatch_server.http.replies import replies, reply
+from runwatch_sinks.clickhouse.pool import Pool
+from runwatch_sinks.clickhouse.queries import inquiries, runs
+from runwatch_sinks.clickhouse.queries.contents import Contents
+from runwatch_sinks.clickhouse.queries.feed import feed
+from runwatch_sinks.clickhouse.queries.filters import Parameters, RunFilter
+
+RunId = Annotated[str, Path(description="A run's id, a prefix that only it has, or `last`")]
+
+
+class Narrowing(Parameters):
+    agent: str | None = Field(default=None, description="Narrows `last`")
+    status: list[RunStatus] = Field(default=[], description="Narrows `last`")
+
+
+class Comparing(Narrowing):
+    other: str = ""
+
+
+Narrowed = Annotated[Narrowing, Query()]
+
+
+def runs_router(pool: Pool) -> APIRouter:
+    router = APIRouter(prefix="/api", tags=["read"])
+
+    def find(run_id: str, last: Narrowing) -> RunRow:
+        return runs.find(pool, run_id, RunFilter(agent=last.agent, status=last.status))
+
+    @router.get("/runs", responses=replies(RunPage))
+    def list_runs(wanted: Annotated[RunFilter, Query()]) -> Response:
+        """A page of runs. Pass `next_offset` as `offset` for the next."""
+        rows, next_offset = runs.page(pool, wanted)
+        return reply(RunPage(list(map(ListedRun.of, rows)), next_offset))
+
+    @router.get("/runs/{id}", responses=replies(RunReport))
+    def get_run(id: RunId, last: Narrowed) -> Response:
+        """A run and all its spans, without their payloads."""
+        run = find(id, last)
+        return reply(RunReport.of(run, spans=outline(Contents(pool, run).tree())))
+
+    @router.get("/runs/{id}/why", responses=replies(Diagnosis))
+    def why(id: RunId, last: Narrowed) -> Response:
+        """Where the run failed, why, with what input and state, and what never ran."""
+        return reply(inquiries.why(pool, Contents(pool, find(id, last)).tree()))
+
+    @router.get("/runs/{id}/diff", responses=replies(Comparison))
+    def diff(id: RunId, last: Annotated[Comparing, Query()]) -> Response:
+        """The run (`after`) beside another (`before`): by default, the agent's last good run before it."""
+        run = find(id, last)
+        return reply(inquiries.diff(pool, runs.counterpart(pool, run, last.other), run))
+
+    @router.get("/runs/{id}/spans/{span_id}", responses=replies(SpanReport))
+    def get_span(id: RunId, span_id: str, last: Narrowed) -> Response:
+        """A span with its payloads."""
+        return reply(find_span(Contents(pool, find(id, last)), span_id))
+
+    # Private: it is what `runwatch tail` asks.
+    @router.get("/_events", include_in_schema=False)
+    def events(after_us: Annotated[int | None, Query(ge=0, lt=2**63)] = None, agent: str | None = None) -> Response:
+        return reply(feed(pool, after_us, agent))
+
+    return router
+
+
+def find_span(contents: Contents, span_id: str) -> SpanReport:
+    if (span := contents.span(span_id.lower())) is None:
+        raise Refusal(404, f"The run {contents.run.run_id} has no span {span_id[:40]!r}. Give all 16 digits of its id.")
+    return span

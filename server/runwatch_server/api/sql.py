@@ -1,0 +1,33 @@
+"""The route for users' SQL."""
+
+from typing import Literal
+
+from fastapi import APIRouter, Request, Response
+from fastapi.concurrency import run_in_threadpool
+
+from runwatch_server.http.bodies import Refusal, read_body
+from runwatch_sinks.clickhouse.user_sql.guard import Refused
+from runwatch_sinks.clickhouse.user_sql.runner import MAX_QUERY_BYTES, UserSql
+
+_BODY = {"required": True, "content": {"text/plain": {"schema": {"type": "string"}, "example": "SELECT * FROM runs"}}}
+
+
+def sql_router(sql: UserSql) -> APIRouter:
+    router = APIRouter(prefix="/api", tags=["read"])
+
+    @router.post("/sql", openapi_extra={"requestBody": _BODY})
+    async def post_sql(request: Request, rows: Literal["objects", "arrays"] = "objects") -> Response:
+        """The body is one SELECT over the views. The answer has a line of JSON for each row.
+
+        With `rows=arrays`, the first line holds the names of the columns.
+        """
+        try:
+            query = (await read_body(request, MAX_QUERY_BYTES)).decode("utf-8-sig")
+            answer = await run_in_threadpool(sql.run, query, as_arrays=rows == "arrays")  # not the gateway's pool
+            return Response(answer, media_type="application/x-ndjson")
+        except UnicodeDecodeError:
+            raise Refusal(400, "The query is not UTF-8.") from None
+        except Refused as error:
+            raise Refusal(400, f"The query was refused: {error}") from None
+
+    return router

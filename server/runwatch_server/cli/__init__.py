@@ -1,0 +1,1 @@
+"""The command line. `runwatch exec` needs no extra, so this file imports nothing."""

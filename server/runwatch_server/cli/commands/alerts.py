@@ -1,0 +1,184 @@
+"""`runwatch alerts`."""
+
+import json
+import os
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from difflib import get_close_matches
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import msgspec
+import typer
+
+from runwatch_server.cli.client import Api
+from runwatch_server.cli.commands.options import AsJson
+from runwatch_server.cli.commands.services import ConfigFile
+from runwatch_server.cli.terminal import local_time, print_table, printable
+from runwatch_server.formats import short_id
+from runwatch_server.problems import Problem
+
+if TYPE_CHECKING:
+    from runwatch_processors.core.rules.rule import Rule
+    from runwatch_server.config.schema import Config
+
+# What runs and calls have, and so what a rule may be thought to choose by.
+_NOT_LABELS = ("model", "provider", "tool", "status", "version", "user_id", "session_id", "service", "name", "labels")
+
+app = typer.Typer(no_args_is_help=True, help="List alerts, check the rules, and try them on history.")
+
+
+@app.command("list")
+def list_alerts(
+    state: Annotated[Literal["firing", "resolved"] | None, typer.Option(help="Only these.")] = None,
+    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's.")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=1000, help="At most so many.")] = 50,
+    as_json: AsJson = False,
+) -> None:
+    """List alerts: those that are firing first, then the newest.
+
+    Example: runwatch alerts list --state firing
+    """
+    _print_alerts(json.loads(Api().fetch("/api/alerts", state=state, agent=agent, limit=limit))["alerts"], as_json)
+
+
+@app.command()
+def check(
+    file: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="The same as --config.")] = None,
+    config: ConfigFile = None,
+    send: Annotated[bool, typer.Option("--send", help="Send a test message to every channel.")] = False,
+) -> None:
+    """Validate the configuration file, and list the rules that it comes to.
+
+    Example: runwatch alerts check --config runwatch.yaml --send
+    """
+    from runwatch_server.config.schema import read_config
+
+    path = file or config
+    read = read_config(path)
+    print(f"{path} is valid." if path else "There is no --config or RUNWATCH_CONFIG. These are the default rules.")
+    rows = [[rule.name, _condition(rule), ", ".join(rule.notify) or "nobody"] for rule in read.active_rules()]
+    print_table(["rule", "fires for", "tells"], rows)
+    _warn(_doubts(read))
+    if send:
+        _send_tests(read)
+
+
+@app.command()
+def backtest(
+    since: Annotated[str, typer.Option(metavar="LENGTH", help="How far back to go.")] = "7d",
+    config: ConfigFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show what the rules would have fired over stored runs. Without a file, these are the server's own rules.
+
+    Example: runwatch alerts backtest --config draft.yaml --since 30d
+    """
+    from runwatch_server.config.schema import read_rules, seconds
+
+    try:
+        since_s = seconds(since)
+    except ValueError as error:
+        raise Problem(f"--since: {error}.") from None
+    rules = None if config is None else read_rules(config)
+    found = Api().post("/api/_backtest", msgspec.json.encode({"since_s": since_s, "rules": rules}), timeout_s=900)
+    _print_alerts(found["alerts"], as_json)
+    if not as_json:
+        counts = Counter(alert["rule"] for alert in found["alerts"])
+        print()
+        print_table(["rule", f"alerts in {printable(since)}"], [[rule, counts[rule]] for rule in found["rules"]])
+    _warn(f"No stored run has the label `{key}`. {_about_label(key)}".strip() for key in found["unknown_labels"])
+
+
+def _warn(warnings: Iterable[str]) -> None:
+    sys.stdout.flush()
+    for warning in warnings:
+        print(f"Warning: {printable(warning)}", file=sys.stderr)
+
+
+def _doubts(config: "Config") -> Iterator[str]:
+    """What is valid, and probably not what was meant."""
+    rules = config.active_rules()
+    for rule in rules:
+        for key in rule.label_keys:
+            if advice := _about_label(key):
+                yield f"The rule {rule.name} reads `{key}` as a label of runs. {advice}"
+    for name in config.channels:
+        if not any(name in rule.notify for rule in rules):
+            yield f"No alert will be sent to {name}. Add `notify: [{name}]` at the top of the file, or to a rule."
+
+
+def _about_label(key: str) -> str:
+    """Any text can name a label, so a near miss is never refused."""
+    from runwatch_processors.core.rules.rule import RUN_FIELDS
+
+    word = key.lower()
+    alike = [field for field in RUN_FIELDS if word.startswith(field) or field.startswith(word)]
+    if meant := alike or get_close_matches(word, RUN_FIELDS, cutoff=0.75):
+        return f"Did you mean `{meant[0]}`?"
+    is_known = word.partition(".")[0] in _NOT_LABELS
+    return "`where` and `by` take only `agent`, `environment` and the names of labels that you set." * is_known
+
+
+def _print_alerts(alerts: list[dict[str, Any]], as_json: bool) -> None:
+    if as_json:
+        sys.stdout.writelines(f"{json.dumps(alert, default=float)}\n" for alert in alerts)
+    elif alerts:
+        rows = [
+            [
+                local_time(datetime.fromisoformat(a["fired_at"])),
+                a["state"],
+                a["rule"],
+                short_id(a["run_id"]),
+                a["summary"],
+            ]
+            for a in alerts
+        ]
+        print_table(["fired", "state", "rule", "run", "summary"], rows)
+    else:
+        print("No alerts.", file=sys.stderr)
+
+
+def _condition(rule: "Rule") -> str:
+    from runwatch_processors.core.wording import duration
+
+    def named(key: str) -> str:
+        return "label " * (key in rule.label_keys) + key
+
+    above = duration(rule.above) if rule.when in ("latency_p95", "step_stalled") else f"{rule.above:,.10g}"
+    parts = [
+        rule.when,
+        f"above {above}" * bool(rule.above),
+        f"over {duration(rule.window_s)} by {', '.join(map(named, rule.by)) or 'nothing'}" * rule.is_windowed,
+        f"from {rule.min_runs} runs" * (rule.min_runs > 1),
+        *(f"where {named(key)} is {' or '.join(patterns)}" for key, patterns in rule.where.items()),
+    ]
+    return " ".join(filter(None, parts))
+
+
+def _send_tests(config: "Config") -> None:
+    from runwatch._delivery.settings import DEFAULT_URL
+    from runwatch_processors.core.rules import lifecycle
+    from runwatch_processors.core.rules.rule import Rule
+    from runwatch_sinks.notify.channels import Undeliverable
+    from runwatch_sinks.notify.outbox import Message
+
+    if not config.channels:
+        raise Problem("There is no channel to send to. Add one under `channels`.")
+    now_us = time.time_ns() // 1000
+    finding = lifecycle.Finding(value=0, summary="This is a test from `runwatch alerts check`. Nothing is wrong.")
+    alert = lifecycle.fire(Rule(name="test", when="run_failed"), str(now_us), None, finding, now_us)
+    failures = []
+    for name, channel in config.channels.items():
+        try:
+            channel.connect(os.environ.get("RUNWATCH_PUBLIC_URL") or DEFAULT_URL).send(
+                Message(f"msg_{now_us}", [alert])
+            )
+            print(f"Sent a test message to {name}.")
+        except Undeliverable as error:
+            failures.append(f"Cannot notify {name}: {error}. Check channels.{name}.url.")
+    if failures:
+        raise Problem("\n".join(failures))

@@ -1,0 +1,78 @@
+"""`runwatch dead-letters`."""
+
+from contextlib import closing
+from datetime import UTC, datetime
+from typing import Annotated
+
+import typer
+
+from runwatch._delivery.client import transport_maker
+from runwatch._delivery.settings import read_settings
+from runwatch._model.transport import Undelivered
+from runwatch._model.wire import in_packs
+from runwatch_processors.core import wording
+from runwatch_server.cli.client import Api
+from runwatch_server.cli.commands.options import AsJson
+from runwatch_server.cli.terminal import line, local_time, print_columns, print_json
+from runwatch_server.problems import Problem
+
+app = typer.Typer(no_args_is_help=True, help="List the events that were set aside, and send them again.")
+Since = Annotated[str, typer.Option(metavar="TIME", help="A time in UTC, or 24h for a day ago.")]
+_REQUEST_BYTES = 4 * 2**20
+_LETTERS_PER_QUERY = 500
+
+
+@app.command("list")
+def list_letters(
+    since: Since = "7d",
+    limit: Annotated[int, typer.Option(min=1, help="At most so many.")] = 50,
+    as_json: AsJson = False,
+) -> None:
+    """List dead letters with their reasons, the latest first.
+
+    Example: runwatch dead-letters list --json | jq -r .body > events.jsonl
+    """
+    query = f"SELECT time, reason, body FROM dead_letters WHERE {_after(since)} ORDER BY time DESC LIMIT {limit}"
+    if as_json:
+        print_json(Api().sql_lines(query))
+    else:
+        rows = Api().sql(query)[1]
+        print_columns(
+            [[local_time(datetime.fromisoformat(time)), line(why), line(body, "dim")] for time, why, body in rows]
+        )
+
+
+@app.command()
+def replay(since: Since = "7d") -> None:
+    """Send again the dead letters that are good events now, as after a wrong partition or an upgrade. Safe to repeat.
+
+    Example: runwatch dead-letters replay --since 24h
+    """
+    from runwatch_processors.ingest.intake import Intake
+
+    query = f"SELECT DISTINCT body FROM dead_letters WHERE {_after(since)} ORDER BY cityHash64(body)"
+    sent = still_bad = 0
+    try:
+        with closing(transport_maker(read_settings())()) as transport:
+            while bodies := Api().sql(f"{query} LIMIT {sent + still_bad}, {_LETTERS_PER_QUERY}")[1]:
+                intakes = [Intake() for _ in bodies]
+                for intake, [body] in zip(intakes, bodies, strict=True):
+                    intake.add_lines([body.replace("\n", " ").encode()])
+                lines = [one for intake in intakes for one in intake.lines]
+                for pack in in_packs(lines, lambda one: len(one.data), _REQUEST_BYTES):
+                    if refusals := transport.send(pack):
+                        raise Undelivered(refusals[0])
+                good = sum(bool(intake.lines) for intake in intakes)
+                sent, still_bad = sent + good, still_bad + len(bodies) - good
+    except (Undelivered, ValueError) as error:
+        raise Problem(f"Cannot send to RUNWATCH_URL: {error}") from None
+    print(f"Sent {wording.count(sent, 'event')} again." + f" Still not events: {still_bad:,}." * bool(still_bad))
+
+
+def _after(since: str) -> str:
+    from runwatch_sinks.clickhouse.queries.filters import at, instant
+
+    try:
+        return f"time >= {at(instant(since, datetime.now(UTC)))}"
+    except ValueError as error:
+        raise Problem(f"--since is wrong: {error}.") from None

@@ -1,0 +1,108 @@
+"""`runwatch reprice`. The API says which runs would change, and the processor that owns each run changes it."""
+
+import time
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
+
+import msgspec
+import typer
+
+from runwatch._delivery.settings import read_settings
+from runwatch_processors.core import wording
+from runwatch_processors.core.records import Repricing
+from runwatch_server import formats
+from runwatch_server.cli.client import Api
+from runwatch_server.cli.commands.services import ConfigFile
+from runwatch_server.cli.terminal import print_table
+from runwatch_server.problems import Problem
+
+if TYPE_CHECKING:
+    from runwatch_sinks.clickhouse.queries.repricing import ModelChange, Preview
+
+_TIMEOUT_S = 120
+_POLL_S = 0.2
+
+
+def reprice(
+    since: Annotated[
+        str | None, typer.Option(metavar="WHEN", help="A length such as 90d, or a date.", show_default="all calls")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print what would change, and change nothing.")] = False,
+    config: ConfigFile = None,
+) -> None:
+    """Price stored calls again at the server's prices, and print what changed. It is safe to interrupt and repeat.
+
+    With --config, it first checks that the server has the prices of that file.
+
+    Example: runwatch reprice --since 90d --dry-run
+    """
+    from runwatch_server.api.repricing import digest_of
+    from runwatch_server.config.schema import read_config
+    from runwatch_sinks.clickhouse.queries.repricing import ModelChange
+
+    digest = None if config is None else digest_of(read_config(config).prices)
+    models: dict[str, ModelChange] = {}
+    runs, has_calls = 0, False
+    for page in _pages(_microseconds(since), digest, None if dry_run else _gateway()):
+        runs, has_calls = runs + len(page.run_ids), True
+        for model, change in page.models.items():
+            models[model] = models.get(model, ModelChange()) + change
+    if not runs:
+        same = "No cost differs from the server's prices. It reads them when it starts."
+        print(same if has_calls else "No model call is stored for that period.")
+        return
+    total = sum(models.values(), ModelChange())
+    if models:
+        rows = [_row(model, change) for model, change in sorted(models.items())]
+        print_table(["model", "calls", "before", "after"], [*rows, _row("all", total)] if len(rows) > 1 else rows)
+    what = f"{wording.count(total.calls, 'call')} in {wording.count(runs, 'run')}"
+    print(f"Would reprice {what}. Nothing was changed." if dry_run else f"Repriced {what}.")
+
+
+def _microseconds(since: str | None) -> int:
+    from datetime import UTC, datetime
+
+    from runwatch_processors.analysis.reports import microseconds
+    from runwatch_sinks.clickhouse.queries.filters import instant
+
+    try:
+        return 0 if since is None else max(microseconds(instant(since, datetime.now(UTC))), 0)
+    except ValueError as error:
+        raise Problem(f"--since is wrong: {error}.") from None
+
+
+def _gateway() -> Api:
+    try:
+        settings = read_settings()
+    except ValueError as error:
+        raise Problem(f"{error}.") from None
+    if settings.url.startswith("kafka://"):
+        raise Problem("Repricing goes through a gateway. Set RUNWATCH_URL to its http[s]://host:port.")
+    return Api(settings.url, key=settings.key, variable="RUNWATCH_URL")
+
+
+def _pages(since_us: int, digest: str | None, gateway: Api | None) -> Iterator["Preview"]:
+    """With a gateway, each page has been carried out by the time that it is given."""
+    from runwatch_sinks.clickhouse.queries.repricing import Preview
+
+    ask, (minute, run_id) = partial(Api().read, Preview, "/api/_reprice", since_us=since_us, digest=digest), (0, "")
+    while (page := ask(minute=minute, run_id=run_id)).last is not None:
+        if gateway is not None and page.run_ids:
+            gateway.post("/v1/_reprice", msgspec.json.encode(Repricing(page.run_ids, since_us)), _TIMEOUT_S)
+            deadline = time.monotonic() + _TIMEOUT_S
+            while not set(page.run_ids).isdisjoint(ask(minute=minute, run_id=run_id).run_ids):
+                if time.monotonic() > deadline:
+                    raise Problem(
+                        f"Some runs still had their old costs after {_TIMEOUT_S} s. Check that the processors are "
+                        "running, with the same prices as `serve`, and run this again."
+                    )
+                time.sleep(_POLL_S)
+        yield page
+        minute, run_id = page.last
+
+
+def _row(model: str, change: "ModelChange") -> list[object]:
+    sides = (change.before_usd, change.unpriced_before), (change.after_usd, change.unpriced_after)
+    costs = (formats.cost(None if unpriced == change.calls else usd, unpriced) for usd, unpriced in sides)
+    return [model, change.calls, *costs]

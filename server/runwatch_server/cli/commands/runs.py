@@ -1,0 +1,155 @@
+"""`runwatch runs`, `show` and `export`."""
+
+import sys
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from rich.text import Text
+
+from runwatch_processors.analysis.diagnosis.causes import cause_of
+from runwatch_processors.analysis.reports import ListedRun, RunPage, RunReport, RunSummary, SpanSummary
+from runwatch_processors.core import wording
+from runwatch_server import formats
+from runwatch_server.cli.client import Api
+from runwatch_server.cli.commands.options import AsJson, LastOfAgent, LastWithStatus, Run, Status, run_path
+from runwatch_server.cli.terminal import console, line, local_time, print_columns, print_json, printable, status
+from runwatch_server.problems import Problem
+
+_DEEPEST_INDENT = 20
+_Name = Annotated[str | None, typer.Option(metavar="NAME", help="Only runs with this.")]
+_Cost = Annotated[str | None, typer.Option(metavar="USD", help="A bound on the cost.")]
+_Time = Annotated[
+    str | None, typer.Option(metavar="TIME", help="A bound on the start: a local time, or 24h for a day ago.")
+]
+
+
+def runs(
+    agent: _Name = None,
+    statuses: Annotated[list[Status] | None, typer.Option("--status", help="May be repeated.")] = None,
+    model: _Name = None,
+    error_class: _Name = None,
+    error_type: _Name = None,
+    session: _Name = None,
+    user: _Name = None,
+    environment: _Name = None,
+    label: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="May be repeated.")] = None,
+    min_cost: _Cost = None,
+    max_cost: _Cost = None,
+    since: _Time = None,
+    until: _Time = None,
+    search: Annotated[str | None, typer.Option(metavar="TEXT", help="In a prompt, reply, argument or error.")] = None,
+    sort: Annotated[Literal["newest", "oldest", "cost", "duration", "tokens"], typer.Option()] = "newest",
+    limit: Annotated[int, typer.Option(min=1, max=1000, help="At most so many.")] = 20,
+    offset: Annotated[int, typer.Option(min=0, help="Skip so many.")] = 0,
+    as_json: AsJson = False,
+) -> None:
+    """List runs.
+
+    \b
+    Examples:
+      runwatch runs --status failed --status lost --since 24h
+      runwatch runs --agent chronos --sort cost --json
+    """
+    names = {"agent": agent, "model": model, "error_class": error_class, "environment": environment}
+    names |= {"error_type": error_type}
+    bounds = {"min_cost": min_cost, "max_cost": max_cost, "since": _zoned(since), "until": _zoned(until)}
+    paging = {"sort": sort, "limit": limit, "offset": offset}
+    others = {"status": statuses, "session_id": session, "user_id": user, "label": label, "q": search}
+    page = Api().read(RunPage, "/api/runs", **names, **bounds, **paging, **others)
+    if as_json:
+        print_json(b"".join(formats.as_json(run) + b"\n" for run in page.runs))
+        return
+    if page.runs:
+        heads = [Text(head, "bold") for head in ("RUN", "STARTED", "AGENT", "STATUS", "TIME", "COST", "CAUSE")]
+        print_columns([heads, *map(_run_line, page.runs)], right=(4, 5))
+    if sys.stdout.isatty() and (not page.runs or page.next_offset):
+        print(f"For more, add --offset {page.next_offset}." if page.runs else "No run matches.", file=sys.stderr)
+
+
+def show(run: Run, agent: LastOfAgent = None, status_: LastWithStatus = None, as_json: AsJson = False) -> None:
+    """Show one run as a tree.
+
+    \b
+    Examples:
+      runwatch show last --agent chronos
+      runwatch show 6b2f01c4e9 --json
+    """
+    report = Api().read(RunReport, f"/api{run_path(run)}", agent=agent, status=status_)
+    if as_json:
+        print_json(formats.as_json(report) + b"\n")
+        return
+    began = f"  {report.run_id}  {local_time(report.started_at)}\n"
+    console().print(Text.assemble(line(report.agent, "bold"), "  ", status(report.status), began))
+    heads = [Text(head, "bold") for head in ("SPAN", "KIND", "TIME", "TOKENS", "COST", "")]
+    rows = [_span_line(span, branch) for span, branch in zip(report.spans, _branches(report.spans), strict=True)]
+    print_columns([heads, *rows], right=(2, 3, 4))
+
+
+def export(
+    run: Run,
+    html: Annotated[Path, typer.Option(metavar="FILE", help="Where to write the page; - for standard output.")],
+    agent: LastOfAgent = None,
+    status_: LastWithStatus = None,
+) -> None:
+    """Write a run as one page that works offline. It holds the run's prompts and results.
+
+    Example: runwatch export last --status failed --html failure.html
+    """
+    api = Api()
+    run_id = api.read(RunSummary, f"/api{run_path(run)}", agent=agent, status=status_).run_id
+    page = api.fetch(f"/runs/{run_id}/export")
+    if str(html) == "-":
+        print(printable(page.decode()) if sys.stdout.isatty() else page.decode())
+        return
+    try:
+        html.write_bytes(page)
+    except OSError as error:
+        raise Problem(f"Cannot write {html}: {error.strerror}. Pass another file with --html.") from None
+    if sys.stdout.isatty():
+        print(f"Wrote {html}.")
+
+
+def _zoned(time: str | None) -> str | None:
+    """The server would take a time without a zone for UTC."""
+    with suppress(ValueError, OverflowError):
+        return time and datetime.fromisoformat(time).astimezone().isoformat()
+    return time
+
+
+def _run_line(run: ListedRun) -> list[Text | str]:
+    cause = cause_of(run.error_class, run.error_type, run.error_message).title if run.error_class else ""
+    return [
+        formats.short_id(run.run_id),
+        local_time(run.started_at, "%b %d %H:%M:%S"),
+        line(run.agent, longest=30),
+        status(run.status),
+        formats.milliseconds(run.duration_ms),
+        formats.cost(run.cost_usd, run.unpriced_calls) if run.llm_calls else "",
+        line(f"{cause} in {wording.place(run.failed_in, run.failed_step)}" if run.failed_step else cause),
+    ]
+
+
+def _span_line(span: SpanSummary, branch: str) -> list[Text | str]:
+    tokens = span.input_tokens + span.output_tokens
+    return [
+        Text.assemble((branch, "dim"), status(span.status, wording.brief(span.name, 48))),
+        Text(span.kind, "dim"),
+        formats.milliseconds(span.duration_ms),
+        formats.compact(tokens) if tokens else "",
+        formats.cost(span.cost_usd, span.unpriced_calls),
+        line(span.error_message or span.status * (span.status != "ok"), "dim"),
+    ]
+
+
+def _branches(spans: list[SpanSummary]) -> list[str]:
+    branches: list[str] = []
+    goes_on: set[int] = set()  # the depths that have a later sibling
+    for span in reversed(spans):
+        depth = min(span.depth, _DEEPEST_INDENT)
+        trunk = "".join("│ " if level in goes_on else "  " for level in range(1, depth))
+        branches.append(trunk + ("├ " if depth in goes_on else "└ ") if depth else "")
+        goes_on = {level for level in goes_on if level < depth} | {depth}
+    return branches[::-1]

@@ -1,0 +1,110 @@
+"""The commands that run a service."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from platformdirs import user_data_path
+
+from runwatch_server.problems import Problem
+from runwatch_server.roles import logs
+
+if TYPE_CHECKING:
+    from runwatch_server.config.settings import Settings
+
+Host = Annotated[str, typer.Option(help="The address to listen on.")]
+Port = Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on; 0 picks a free one.")]
+ConfigFile = Annotated[
+    Path | None, typer.Option("--config", metavar="FILE", envvar="RUNWATCH_CONFIG", help="Rules, channels and prices.")
+]
+LOOPBACK = "127.0.0.1"
+
+
+def up(
+    data: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where to keep the data.", show_default="your user data folder")
+    ] = None,
+    host: Host = LOOPBACK,
+    port: Port = 4318,
+    config: ConfigFile = None,
+) -> None:
+    """Run everything in one process, with ClickHouse built in."""
+    from runwatch_server.config.schema import read_config
+    from runwatch_server.roles import wiring
+
+    with service() as settings:
+        wiring.run_embedded(settings, read_config(config), host, port, data_folder(data))
+
+
+def gateway(host: Host = LOOPBACK, port: Port = 4318, config: ConfigFile = None) -> None:
+    """Take events over HTTP and write them to Kafka."""
+    from runwatch_server.config.schema import read_config
+    from runwatch_server.roles import wiring
+
+    with service() as settings:
+        read_config(config)  # it has no use for it, but a mistake should stop every role alike
+        wiring.run_gateway(settings, host, port)
+
+
+def process(host: Host = LOOPBACK, port: Port = 4319, config: ConfigFile = None) -> None:
+    """Turn the events in Kafka into runs in ClickHouse. The port serves health and metrics."""
+    from runwatch_server.config.schema import read_config
+    from runwatch_server.roles import wiring
+
+    with service() as settings:
+        wiring.run_processor(settings, read_config(config), host, port)
+
+
+def serve(host: Host = LOOPBACK, port: Port = 4320, config: ConfigFile = None) -> None:
+    """Serve the UI and the API from ClickHouse."""
+    from runwatch_server.config.schema import read_config
+    from runwatch_server.roles import wiring
+
+    with service() as settings:
+        wiring.run_api(settings, read_config(config), host, port)
+
+
+def migrate(wait: Annotated[bool, typer.Option("--wait", help="Keep trying until both answer.")] = False) -> None:
+    """Create or upgrade the Kafka topics and the ClickHouse schema."""
+    from runwatch_server.roles import storage
+
+    with service() as settings:
+        for line in storage.patiently(lambda: storage.migrate(settings)) if wait else storage.migrate(settings):
+            _say(line)
+
+
+def wait() -> None:
+    """Wait until the Kafka and the ClickHouse that the settings name have been migrated for this version."""
+    from runwatch_server.roles import storage
+
+    with service() as settings:
+        if not (checks := storage.checks(settings)):
+            raise Problem("There is nothing to wait for. Set RUNWATCH_KAFKA, RUNWATCH_CLICKHOUSE or both.")
+        for check in checks.values():
+            _say(storage.patiently(check))
+
+
+def data_folder(chosen: Path | None) -> Path:
+    return (chosen or user_data_path("runwatch")).expanduser().resolve()
+
+
+@contextmanager
+def service() -> Iterator["Settings"]:
+    from runwatch_server.config.settings import Settings
+    from runwatch_server.roles.storage import as_problems
+
+    logs.configure()
+    try:
+        with as_problems():
+            yield Settings.read()
+    except Problem as problem:
+        if not logs.is_json():
+            raise
+        logs.news.error("%s", problem)
+        raise typer.Exit(1) from None
+
+
+def _say(line: str) -> None:
+    (logs.news.info if logs.is_json() else print)(line)

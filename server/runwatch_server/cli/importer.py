@@ -1,0 +1,137 @@
+"""Reading files and sending their events, a batch at a time."""
+
+import sys
+import time
+from collections.abc import Iterator
+
+import msgspec
+from rich.console import Console
+from rich.progress import Progress
+
+from runwatch._delivery.client import transport_maker
+from runwatch._delivery.settings import read_settings
+from runwatch._model import wire
+from runwatch._model.events import Event
+from runwatch._model.transport import Line, Undelivered
+from runwatch_processors.ingest.log_files.reader import EXPECTED_FORM, Reader
+from runwatch_processors.ingest.log_files.timestamps import AmbiguousDate
+from runwatch_server.cli.sources import Source
+from runwatch_server.cli.terminal import printable
+from runwatch_server.problems import Problem
+
+_REQUEST_BYTES = 2**20
+_LIVE_FOR_US = 60 * 10**6  # a followed line that is older than this was there before we came
+_POLL_S = 0.2
+_TRIES = 4
+
+
+class Importer:
+    def __init__(self, reader: Reader, *, follow: bool) -> None:
+        try:
+            settings = read_settings()
+            self._transport = transport_maker(settings)()
+        except ValueError as error:
+            raise Problem(f"{error}.") from None
+        self.faults: list[str] = []
+        self._url = settings.url
+        self._reader = reader
+        self._follow = follow
+        self._live_from_us = time.time_ns() // 1000 - _LIVE_FOR_US if follow else float("inf")
+        self._runs: set[str] = set()
+        self._waiting: list[Line] = []
+        self._waiting_bytes = 0
+
+    def run(self, names: list[str]) -> None:
+        sources = [Source(name) for name in names]
+        try:
+            self._read_once(sources)
+            while self._follow and any(source.can_grow for source in sources):
+                time.sleep(_POLL_S)
+                self._read_on([source for source in sources if source.can_grow])
+        except AmbiguousDate as error:
+            raise Problem(printable(str(error))) from None
+        self._add(self._reader.finish())
+        self._send()
+        for source in sources:
+            if source.fault:
+                self.faults.append(f"{source.name} could not be read to its end: {source.fault}.")
+            elif not self._reader.records[source.name]:
+                self.faults.append(f"{source.name} holds no records. {EXPECTED_FORM}")
+        if not self._runs:
+            raise Problem(printable("\n".join([*self.faults, *self._skipped()])))
+
+    def report(self) -> Iterator[str]:
+        reader = self._reader
+        yield f"Imported {_count(len(self._runs), 'run')} from {_count(reader.records.total(), 'record')}."
+        yield from map(printable, self._skipped())
+        if orphans := reader.steps.ends_without_starts:
+            yield (
+                f"{_count(orphans, 'step')} ended without a start, and became runs of their own. If the log was "
+                "rotated in the middle of a run, import its files together."
+            )
+        if reader.mended_lines:
+            yield f"In {_count(reader.mended_lines, 'line')}, bytes that are not UTF-8 were replaced with \ufffd."
+        for fault in self.faults:
+            print(f"runwatch: {printable(fault)}", file=sys.stderr)
+
+    def _skipped(self) -> Iterator[str]:
+        skipped = self._reader.skipped
+        yield f"Skipped {_count(sum(tally.lines for tally in skipped.values()), 'line')}{':' if skipped else '.'}"
+        for reason, tally in skipped.items():
+            yield f"  {tally.lines:,} {reason} (first at {tally.first})"
+
+    def _read_once(self, sources: list[Source]) -> None:
+        console = Console(stderr=True)
+        with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+            for source in sources:
+                task = progress.add_task(printable(source.name).replace("[", r"\["), total=source.size)
+                for lines in source.batches():
+                    self._take(source, lines)
+                    progress.update(task, completed=source.position)
+                if not (self._follow and source.can_grow):
+                    self._take(source, source.last_line())
+                    self._add(self._reader.end_of_file(source.name))
+                progress.remove_task(task)
+
+    def _read_on(self, sources: list[Source]) -> None:
+        for source in sources:
+            for lines in source.batches():
+                self._take(source, lines)
+            source.reopen_if_rotated()
+
+    def _take(self, source: Source, lines: list[bytes]) -> None:
+        for line in lines:
+            self._add(self._reader.read(source.name, line))
+        if self._follow:
+            self._send()
+
+    def _add(self, events: list[Event]) -> None:
+        for event in events:
+            self._runs.add(event.run_id)
+            data = wire.encode(msgspec.structs.replace(event, imported=event.time_us < self._live_from_us))
+            self._waiting.append(Line(event.run_id, data))
+            self._waiting_bytes += len(data)
+            if self._waiting_bytes >= _REQUEST_BYTES:
+                self._send()
+
+    def _send(self) -> None:
+        tries = 0
+        while self._waiting:
+            try:
+                if refusals := self._transport.send(self._waiting):
+                    self.faults.append(f"{self._url} refused {_count(len(refusals), 'event')}: {refusals[0]}")
+                self._waiting, self._waiting_bytes = [], 0
+            except Undelivered as error:
+                tries += 1
+                if tries == _TRIES and not self._follow:
+                    raise Problem(
+                        f"Cannot deliver to {self._url}: {error}. Start `runwatch up`, or set RUNWATCH_URL, and import "
+                        "again: nothing will be counted twice."
+                    ) from None
+                if tries == _TRIES:
+                    print(f"runwatch: cannot deliver to {self._url}: {error}. Still trying.", file=sys.stderr)
+                time.sleep(min(0.25 * tries, 5))
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

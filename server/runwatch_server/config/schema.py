@@ -1,0 +1,268 @@
+"""What the configuration file may hold."""
+
+import base64
+import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from datetime import date
+from decimal import Decimal
+from itertools import pairwise
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+import msgspec
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, WrapValidator, model_validator
+
+from runwatch_processors.core.pricing import ConfiguredPrice, PriceBook
+from runwatch_processors.core.pricing.rates import Rates
+from runwatch_processors.core.rules.rule import DEFAULT_RULES, RUN_KINDS, WINDOW_KINDS, Rule
+from runwatch_server.config.loader import Mistake, read_file
+from runwatch_sinks.notify.channels import Alertmanager, Channel, Slack, Webhook
+
+_UNITS_S = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_LENGTH = re.compile(r"(\d+(?:\.\d+)?) *(ms|min|[smhdw]) *")
+_NUMBER = re.compile(r"(\d+(_\d+)*(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
+_TAKEN_LABELS = ("agent", "environment", "status", "model", "type", "tool", "rule", "le", "job", "instance")
+# For each `when`: the keys that it needs, and those that it may have besides `where` and `notify`.
+_KEYS_OF = {
+    **dict.fromkeys(("failure_rate", "latency_p95"), (("above", "window"), ("by", "min_runs"))),
+    **dict.fromkeys(("cost_usd", "tokens"), (("above", "window"), ("by",))),
+    **dict.fromkeys(("run_loop", "run_cost_usd", "run_tokens", "step_stalled"), (("above",), ())),
+    **dict.fromkeys(("run_lost", "run_failed", "run_partial", "run_budget"), ((), ())),
+    "no_run": (("window",), ("by",)),
+}
+
+
+def seconds(text: object) -> float:
+    parts = _LENGTH.findall(text) if isinstance(text, str) and not _LENGTH.sub("", text.strip()) else []
+    length_s = sum(float(number) * _UNITS_S[unit] for number, unit in parts)
+    if not 0 < length_s <= 400 * _UNITS_S["d"]:
+        raise ValueError(f"{text!r} is not a length of time from 1ms to 400d. Write it with a unit: 30s, 15m, 25h, 7d")
+    return length_s
+
+
+def _address(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        is_address = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:  # its message quotes the address, which is often the secret
+        is_address = False
+    if not is_address or not re.fullmatch(r"[!-~]+", url):
+        raise ValueError("it must be an http:// or https:// address, with a host and any port from 1 to 65535")
+    if "@" in parts.netloc:
+        raise ValueError("it may not hold a user or password. Put an Authorization header in `headers`")
+    return url
+
+
+def _day(text: object) -> date:
+    if isinstance(text, str) and re.fullmatch(r"\d{4}-\d\d-\d\d", text):
+        with suppress(ValueError):
+            return date.fromisoformat(text)
+    raise ValueError(f"{text!r} is not a date. Write the year, month and day, as in 2026-03-31")
+
+
+def _metric_label(name: str) -> str:
+    if name in _TAKEN_LABELS or not re.fullmatch(r"[a-zA-Z]\w*", name, re.ASCII):
+        raise ValueError(f"{name!r} must be letters, digits and _, and none of: {', '.join(_TAKEN_LABELS)}")
+    return name
+
+
+_Texts = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+_Name = Annotated[str, Field(pattern=r"^[\w][\w .-]{0,99}$")]
+_Price = Annotated[Decimal, Field(ge=0, le=10**6)]
+
+
+class _Section(BaseModel):
+    @model_validator(mode="before")
+    @classmethod
+    def _only_known_keys(cls, given: Any) -> Any:
+        keys = [field.alias or name for name, field in cls.model_fields.items()]
+        allowed = ", ".join(keys)
+        if not isinstance(given, dict):
+            raise Mistake(f"it must be a mapping with some of these keys: {allowed}")
+        if unknown := [key for key in given if key not in keys]:
+            raise Mistake(f"there is no such key. Allowed: {allowed}", unknown[0])
+        return {key: value for key, value in given.items() if value != ""}
+
+
+class PriceConfig(_Section):
+    input: _Price
+    output: _Price
+    cache_read: _Price | None = None
+    cache_write: _Price | None = None
+    cache_write_1h: _Price | None = None
+    tools: dict[str, _Price] = {}
+    first_day: Annotated[date, BeforeValidator(_day), Field(alias="from")] = date.min
+    last_day: Annotated[date, BeforeValidator(_day), Field(alias="until")] = date.max
+
+    @model_validator(mode="after")
+    def _check_days(self) -> "PriceConfig":
+        if self.last_day < self.first_day:
+            raise Mistake(f"{self.last_day} is before `from`, which is {self.first_day}", "until")
+        return self
+
+    def price(self) -> ConfiguredPrice:
+        read, write = (self.input if rate is None else rate for rate in (self.cache_read, self.cache_write))
+        rates = Rates(
+            input=self.input,
+            cache_read=read,
+            cache_write=write,
+            cache_write_1h=write if self.cache_write_1h is None else self.cache_write_1h,
+            output=self.output,
+            reasoning=self.output,
+            tools=self.tools,
+        )
+        return ConfiguredPrice(rates, self.first_day, self.last_day)
+
+
+def _one_or_more_prices(given: object, read_list: Callable[[object], list[PriceConfig]]) -> list[PriceConfig]:
+    """One entry is read by itself, so that a mistake in it is not reported as being in a list."""
+    if not isinstance(given, list):
+        return [PriceConfig.model_validate(given)]
+    if not (entries := read_list(given)):
+        raise Mistake("the list has no price. Add one, or remove the model")
+    for (one, earlier), (other, later) in pairwise(sorted(enumerate(entries), key=lambda item: item[1].first_day)):
+        if later.first_day <= earlier.last_day:
+            remedy = "`until` is the last day of a price, so the next one's `from` must be later"
+            raise Mistake(f"its days overlap those of entry [{one}]. {remedy}", other)
+    return entries
+
+
+class ChannelConfig(_Section):
+    type: Literal["webhook", "slack", "alertmanager"]
+    url: Annotated[str, AfterValidator(_address), Field(repr=False)]
+    secret: Annotated[str, Field(repr=False)] = ""
+    headers: dict[Annotated[str, Field(pattern=r"^[\w-]+$")], Annotated[str, Field(pattern=r"^[ -~]*$")]] = {}
+
+    @model_validator(mode="after")
+    def _check_secret(self) -> "ChannelConfig":
+        if self.secret and self.type != "webhook":
+            raise Mistake("only a webhook is signed", "secret")
+        self._key()
+        return self
+
+    def connect(self, public_url: str) -> Channel:
+        if self.type == "webhook":
+            return Webhook(self.url, self.headers, public_url, self._key())
+        return (Slack if self.type == "slack" else Alertmanager)(self.url, self.headers, public_url)
+
+    def _key(self) -> bytes | None:
+        if not self.secret.startswith("whsec_"):
+            return self.secret.encode() or None
+        try:
+            return base64.b64decode(self.secret.removeprefix("whsec_"), validate=True)
+        except ValueError:
+            raise Mistake("what follows whsec_ must be base64", "secret") from None
+
+
+class RuleConfig(_Section):
+    name: _Name
+    when: str | None = None
+    enabled: bool = True
+    above: str | None = None
+    window: Annotated[float, BeforeValidator(seconds)] | None = None
+    min_runs: Annotated[int, Field(ge=1)] | None = None
+    where: dict[str, Annotated[_Texts, Field(min_length=1)]] | None = None
+    by: _Texts | None = None
+    notify: _Texts | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> "RuleConfig":
+        if self.name == "run_budget" and self.model_fields_set - {"name", "notify"}:
+            raise Mistake("a run's own budget always alerts, so this rule takes only `notify`")
+        if self.enabled or self.when is not None or self._default() is None:
+            self.rule([])
+        return self
+
+    def rule(self, notify: list[str]) -> Rule:
+        default = self._default()
+        when = self.when or (default.when if default else None)
+        kinds = ", ".join(WINDOW_KINDS + RUN_KINDS)
+        if when is None:
+            built_in = f"{self.name!r} is none of the built-in rules: {', '.join(rule.name for rule in DEFAULT_RULES)}"
+            raise Mistake(f"{built_in}. A rule of your own needs `when`, one of: {kinds}", "name")
+        if when not in _KEYS_OF or self.when == "run_budget":
+            raise Mistake(f"it must be one of: {kinds}", "when")
+        base = default if default and default.when == when else None
+        needed, optional = _KEYS_OF[when]
+        for key in ("above", "window", "min_runs", "by"):
+            if getattr(self, key) is None and key in needed and base is None:
+                raise Mistake(f"it is missing. `{when}` needs: {', '.join(needed)}", key)
+            if getattr(self, key) is not None and key not in needed + optional:
+                raise Mistake(f"`{when}` takes only: {', '.join((*needed, *optional, 'where', 'notify'))}", key)
+        given = {
+            "above": None if self.above is None else _threshold(when, self.above),
+            "window_s": self.window,
+            "min_runs": self.min_runs,
+            "where": self.where,
+            "by": None if self.by is None else tuple(dict.fromkeys(self.by)),
+            "notify": tuple(dict.fromkeys(notify if self.notify is None else self.notify)),
+        }
+        rule = base or msgspec.convert({"name": self.name, "when": when}, Rule)
+        return msgspec.structs.replace(rule, **{key: value for key, value in given.items() if value is not None})
+
+    def _default(self) -> Rule | None:
+        return next((rule for rule in DEFAULT_RULES if rule.name == self.name), None)
+
+
+def _threshold(when: str, text: str) -> float:
+    try:
+        if when in ("latency_p95", "step_stalled"):
+            return seconds(text)
+    except ValueError as error:
+        raise Mistake(str(error), "above") from None
+    number = float(text) if _NUMBER.fullmatch(text) else -1
+    lowest, below, form = {
+        "failure_rate": (0, 1, "a fraction from 0 to below 1, such as 0.2"),
+        "run_loop": (1, 1001, "a number of times, from 1 to 1000"),
+    }.get(when, (0, 1e15, "a plain number from 0 up, with no sign, unit or comma"))
+    if not lowest <= number < below:
+        raise Mistake(f"{text!r} must be {form}", "above")
+    return number
+
+
+class Config(_Section):
+    retention_days: Annotated[int, Field(ge=1)] | None = None
+    payload_retention_days: Annotated[int, Field(ge=1)] | None = None
+    metric_labels: list[Annotated[str, AfterValidator(_metric_label)]] = []
+    prices: dict[str, Annotated[list[PriceConfig], WrapValidator(_one_or_more_prices)]] = {}
+    channels: dict[_Name, ChannelConfig] = {}
+    notify: _Texts = []
+    rules: list[RuleConfig] = []
+
+    @model_validator(mode="after")
+    def _check_names(self) -> "Config":
+        self._check_channels(self.notify, "notify")
+        for index, rule in enumerate(self.rules):
+            self._check_channels(rule.notify or (), "rules", index, "notify")
+            if any(other.name == rule.name for other in self.rules[:index]):
+                raise Mistake(f"two rules are named {rule.name!r}", "rules", index, "name")
+        spellings: dict[str, str] = {}
+        for model in self.prices:
+            if (other_spelling := spellings.setdefault(model.lower(), model)) != model:
+                raise Mistake(f"it is the same model as {other_spelling!r}, since case is ignored", "prices", model)
+        self.metric_labels = list(dict.fromkeys(self.metric_labels))
+        return self
+
+    def _check_channels(self, names: Iterable[str], *key: str | int) -> None:
+        for name in names:
+            if name not in self.channels:
+                raise Mistake(f"there is no channel {name!r}. Defined: {', '.join(self.channels) or 'none'}", *key)
+
+    def price_book(self) -> PriceBook:
+        return PriceBook({model: [entry.price() for entry in entries] for model, entries in self.prices.items()})
+
+    def active_rules(self) -> list[Rule]:
+        """The defaults, as the file changes them, and the file's own."""
+        entries = {rule.name: RuleConfig(name=rule.name) for rule in DEFAULT_RULES} | {r.name: r for r in self.rules}
+        return [entry.rule(self.notify) for entry in entries.values() if entry.enabled]
+
+
+def read_config(path: Path | None) -> Config:
+    return Config() if path is None else read_file(path, Config, {})
+
+
+def read_rules(path: Path) -> list[Rule]:
+    """For whoever sends nothing, and so need not have the channels' secrets."""
+    return read_file(path, Config, {"channels": "{type: webhook, url: 'http://unused.invalid'}"}).active_rules()

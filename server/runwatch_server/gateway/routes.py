@@ -1,0 +1,144 @@
+"""The routes by which events come in. A 200 means that they are stored."""
+
+import asyncio
+import codecs
+import io
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar
+
+import msgspec
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import JSONResponse
+from google.protobuf import json_format
+from google.protobuf.message import Message
+from google.rpc.status_pb2 import Status as RpcStatus
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+
+from runwatch_processors.core.records import Repricing
+from runwatch_processors.core.timers import TICK_S
+from runwatch_processors.ingest import otlp
+from runwatch_processors.ingest.intake import Intake, Malformed, TooLarge, check_breadth
+from runwatch_processors.stream.pipeline import Unavailable
+from runwatch_server.http.bodies import MAX_BODY_BYTES, Allowance, Refusal, read_body
+
+T = TypeVar("T")
+
+_INLINE_BYTES = 128 * 2**10  # parsing less than this costs less than handing it to a thread
+_JSON, _PROTOBUF = "application/json", "application/x-protobuf"
+_GZIP_MAGIC = b"\x1f\x8b"
+
+
+class EventLog(Protocol):
+    async def append(self, intake: Intake) -> None:
+        """Return once all of it is stored, or raise Unavailable."""
+
+    async def reprice(self, order: Repricing) -> None:
+        """Return once the order will be carried out, or raise Unavailable."""
+
+    def tick(self, *, after_refusal: bool) -> None:
+        """Note in every partition that agents can be heard now. Does not block."""
+
+
+class Gateway:
+    def __init__(self, log: EventLog, max_event_bytes: int) -> None:
+        self._log = log
+        self._max_event_bytes = max_event_bytes
+        self._allowance = Allowance()
+        self._has_refused = False
+        self.router = APIRouter(tags=["ingest"])
+        self.router.post("/v1/events")(self.post_events)
+        self.router.post("/v1/traces")(self.post_traces)
+        self.router.post("/v1/logs")(self.post_logs)
+        self.router.post("/v1/_reprice", include_in_schema=False)(self.post_repricing)
+
+    async def keep_time(self) -> None:
+        while True:
+            # An agent that was turned away could not be heard, and its silence must not count.
+            self._log.tick(after_refusal=self._has_refused)
+            self._has_refused = False
+            await asyncio.sleep(TICK_S)
+
+    async def post_events(self, request: Request) -> Response:
+        """Native events, one JSON object a line."""
+        intake, _ = await self._take(request, _read_events)
+        rejected = [{"reason": rejected.reason} for rejected in intake.rejected]
+        return JSONResponse({"accepted": len(intake.events), "rejected": rejected})
+
+    async def post_traces(self, request: Request) -> Response:
+        """OTLP traces, as protobuf or JSON."""
+        return await self._post_otlp(request, otlp.read_traces, ExportTraceServiceResponse(), "rejected_spans")
+
+    async def post_logs(self, request: Request) -> Response:
+        """OTLP logs, as protobuf or JSON. Records outside a trace belong to no run, and are refused."""
+        return await self._post_otlp(request, otlp.read_logs, ExportLogsServiceResponse(), "rejected_log_records")
+
+    async def post_repricing(self, request: Request) -> Response:
+        """Private, for `runwatch reprice`. The order holds no prices: the processors use their own."""
+        try:
+            order = msgspec.json.decode(await read_body(request, _INLINE_BYTES), type=Repricing)
+        except msgspec.DecodeError as error:
+            raise Refusal(400, str(error)) from None
+        await self._log.reprice(order)
+        return JSONResponse({})
+
+    async def _post_otlp(self, request: Request, read: Callable[..., int | None], answer: Any, count: str) -> Response:
+        content_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+        is_json = content_type == _JSON
+        try:
+            if content_type not in (_JSON, _PROTOBUF, "application/protobuf"):
+                await read_body(request, MAX_BODY_BYTES)
+                raise Refusal(415, f"The content type must be {_PROTOBUF} or {_JSON}, not {content_type[:60]!r}.")
+            intake, outside = await self._take(
+                request, lambda body, intake: read(_utf8(body) if is_json else body, intake, is_json=is_json)
+            )
+        except Refusal as refusal:
+            as_json = "protobuf" not in content_type
+            return _otlp_answer(RpcStatus(message=str(refusal)), as_json, refusal.status, refusal.headers)
+        if intake.rejected or outside:
+            setattr(answer.partial_success, count, len(intake.rejected) + (outside or 0))
+            reason = intake.rejected[0].reason if intake.rejected else "records without a trace id belong to no run"
+            answer.partial_success.error_message = reason
+        return _otlp_answer(answer, is_json)
+
+    async def _take(self, request: Request, read: Callable[[bytes, Intake], T]) -> tuple[Intake, T]:
+        intake = Intake(self._max_event_bytes)
+        try:
+            with self._allowance.share() as share:
+                body = await read_body(request, MAX_BODY_BYTES, share)
+                if body.startswith(_GZIP_MAGIC):
+                    raise Malformed("The body is gzip. Send it with the header `Content-Encoding: gzip`.")
+                result = (
+                    read(body, intake) if len(body) < _INLINE_BYTES else await asyncio.to_thread(read, body, intake)
+                )
+                share.grow_to(intake.size)  # an OTLP resource is copied to each of its spans
+                if intake.events or intake.rejected:
+                    await self._log.append(intake)
+        except Malformed as error:
+            raise Refusal(413 if isinstance(error, TooLarge) else 400, str(error)) from None
+        except (Unavailable, Refusal) as error:
+            refusal = error if isinstance(error, Refusal) else Refusal(503, f"{error} Nothing was acknowledged.")
+            self._has_refused |= refusal.status == 503
+            raise refusal from None
+        return intake, result
+
+
+def _read_events(body: bytes, intake: Intake) -> None:
+    check_breadth(body := _utf8(body), is_json=True)
+    intake.add_lines(line.rstrip(b"\r\n") for line in io.BytesIO(body))
+    if not intake.events:
+        fault = intake.rejected[0].reason if intake.rejected else "it is empty"
+        advice = "See event.schema.json" if "`$." in fault else "It must be UTF-8, with one JSON object on each line"
+        raise Malformed(f"The body holds no event ({fault}). {advice}.")
+
+
+def _utf8(body: bytes) -> bytes:
+    if body.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise Malformed("The body is UTF-16. It must be UTF-8.")
+    return body.removeprefix(codecs.BOM_UTF8)
+
+
+def _otlp_answer(message: Message, is_json: bool, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    if is_json:
+        return Response(json_format.MessageToJson(message, indent=None), status, headers, _JSON)
+    return Response(message.SerializeToString(), status, headers, _PROTOBUF)

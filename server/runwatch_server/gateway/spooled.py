@@ -1,0 +1,21 @@
+"""What agents on this machine left in the spool while `runwatch up` was off."""
+
+import logging
+
+from runwatch._delivery.spool import Spool
+from runwatch_processors.ingest.intake import Intake, Malformed
+from runwatch_processors.stream.pipeline import Unavailable
+from runwatch_server.gateway.routes import EventLog
+
+log = logging.getLogger(__name__)
+
+
+async def take_spool(spool: Spool, event_log: EventLog, max_event_bytes: int) -> None:
+    try:
+        for parcel in spool.parcels():
+            intake = Intake(max_event_bytes)
+            intake.add_lines(line.data for line in parcel.lines)
+            await event_log.append(intake)
+            parcel.discard()
+    except (OSError, Malformed, Unavailable) as error:
+        log.warning("Some events stay in the spool in %s: %s", spool.folder, error)

@@ -1,0 +1,1 @@
+"""Putting the parts together as `up`, `gateway`, `process` and `serve`."""

@@ -1,0 +1,117 @@
+"""What a processor does besides its events: judging windows, delivering alerts, and deleting what has expired."""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+
+from runwatch_processors.stream.pipeline import Pipeline, Unavailable
+from runwatch_server.config.schema import Config
+from runwatch_sinks.clickhouse.admin.retention import apply_retention
+from runwatch_sinks.clickhouse.alerting.monitor import Monitor
+from runwatch_sinks.clickhouse.connection import Address, Connection
+from runwatch_sinks.notify.channels import TIMEOUT_S, Channel
+from runwatch_sinks.notify.dispatcher import Courier
+from runwatch_sinks.prometheus import Metrics
+
+log = logging.getLogger(__name__)
+
+_ROUND_S = 3
+_IDLE_ROUND_S = 9
+_RETENTION_S = 3600
+_NOT_OURS_S = 0.5
+_IN_FLIGHT_S = TIMEOUT_S + 2  # long enough for a message that is on its way to be noted as sent
+
+# Does one round of work, and returns the seconds until the next.
+Round = Callable[[], float]
+
+
+class Duties:
+    """Each has a thread and a connection of its own. All but sharing our clocks fall to the owner of partition 0."""
+
+    def __init__(self, address: Address, config: Config, pipeline: Pipeline, metrics: Metrics) -> None:
+        self._address = address
+        self._config = config
+        self._pipeline = pipeline
+        self._metrics = metrics
+        self._stopping = threading.Event()
+
+    @contextmanager
+    def running(self, channels: Mapping[str, Channel], partitions: int, *, has_peers: bool = False) -> Iterator[None]:
+        duties: list[Callable[[Connection], Round]] = [partial(self._judging, partitions)]
+        duties += (partial(self._delivering, name, channel, has_peers) for name, channel in channels.items())
+        if self._config.retention_days or self._config.payload_retention_days:
+            duties.append(self._deleting)
+        threads = [threading.Thread(target=self._repeat, args=(duty,), daemon=True) for duty in duties]
+        for thread in threads:
+            thread.start()
+        try:
+            yield
+        finally:
+            self._stopping.set()
+            deadline = time.monotonic() + _IN_FLIGHT_S
+            for thread in threads:
+                thread.join(max(deadline - time.monotonic(), 0))
+
+    def _repeat(self, prepare: Callable[[Connection], Round]) -> None:
+        do_round, wait_s, trouble = None, 0.0, ""
+        with ExitStack() as stack:
+            while not self._stopping.wait(wait_s):
+                try:
+                    do_round = do_round or prepare(stack.enter_context(closing(Connection(self._address))))
+                    wait_s, trouble = do_round(), ""
+                except Exception as error:
+                    if not trouble:
+                        log.warning("%s Trying again.", error, exc_info=not isinstance(error, Unavailable))
+                    wait_s, trouble = _ROUND_S, repr(error)
+
+    def _judging(self, partitions: int, connection: Connection) -> Round:
+        monitor = Monitor(connection, self._config.active_rules(), partitions)
+        judged_at = -math.inf
+
+        def do_round() -> float:
+            nonlocal judged_at
+            began, clocks = time.monotonic(), self._pipeline.clocks
+            # Only time has passed, and a laptop should be left in peace. With more partitions, others may have news.
+            is_idle = partitions == 1 and self._pipeline.changed_at < judged_at - _ROUND_S
+            if is_idle and began < judged_at + _IDLE_ROUND_S:
+                return _ROUND_S
+            judged_at = began if clocks else -math.inf
+            is_judge = 0 in clocks
+            if not is_judge:
+                monitor.stand_down()
+            if (clock := monitor.slowest_clock(clocks)) is not None:
+                self._metrics.slowest_clock_s = clock.time_s
+                if is_judge:
+                    monitor.judge(clock)
+            self._metrics.show_firing(monitor.firing(time.time_ns() // 1000) if is_judge else (), is_judge=is_judge)
+            # Windows that are slow to measure get a third of the time at most.
+            return max(_ROUND_S, 2 * (time.monotonic() - began)) if clocks else _NOT_OURS_S
+
+        return do_round
+
+    def _delivering(self, name: str, channel: Channel, has_peers: bool, connection: Connection) -> Round:
+        failures = self._metrics.failed_notifications.labels(name or "(topic)")
+        courier, not_ours_at = Courier(connection, name, channel, failures.inc), time.monotonic()
+
+        def do_round() -> float:
+            nonlocal not_ours_at
+            if 0 not in self._pipeline.clocks:
+                not_ours_at = time.monotonic()
+                return _NOT_OURS_S
+            # A message that was begun may still be on its way from the last owner.
+            return courier.deliver(may_resend=not has_peers or time.monotonic() - not_ours_at >= _IN_FLIGHT_S)
+
+        return do_round
+
+    def _deleting(self, connection: Connection) -> Round:
+        def do_round() -> float:
+            if 0 not in self._pipeline.clocks:
+                return _NOT_OURS_S
+            apply_retention(connection, time.time(), self._config.retention_days, self._config.payload_retention_days)
+            return _RETENTION_S
+
+        return do_round

@@ -1,0 +1,101 @@
+"""Reaching Kafka and ClickHouse, setting them up, and saying what is wrong with them."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from runwatch_processors.stream.pipeline import Unavailable
+from runwatch_server.config.settings import Settings
+from runwatch_server.problems import Problem, require_extra
+from runwatch_server.roles.logs import news
+from runwatch_sinks.clickhouse import schema
+from runwatch_sinks.clickhouse.connection import Address, Connection
+from runwatch_sinks.topics import PartitionsChanged
+
+T = TypeVar("T")
+
+_RETRY_S = 1
+
+
+def migrate(settings: Settings) -> list[str]:
+    """Returns a line for each thing that it has done."""
+    topics = settings.topics()
+    with closing(Connection(settings.address(), create=True)) as connection:
+        partitions = topics.create(settings.kafka_partitions, settings.kafka_replicas or -1)
+        done = [f"Applied {name}." for name in schema.migrate(connection, fsync=settings.fsync)]
+        pinned_partitions(connection, topics.events, partitions)
+    done.append(f"The database {connection.address.database} is at schema version {schema.VERSION}.")
+    done.append(
+        f"The topics {topics.events} and {topics.runs} have {partitions} partitions, and {topics.alerts} has one."
+    )
+    if "kafka_partitions" in settings.model_fields_set and partitions != settings.kafka_partitions:
+        done.append("RUNWATCH_KAFKA_PARTITIONS was ignored: the first migration fixed that number.")
+    return done
+
+
+def pinned_partitions(connection: Connection, topic: str, partitions: int) -> int:
+    if (first := schema.pin(connection, "partitions", partitions)) != partitions:
+        raise PartitionsChanged(topic, partitions, first)
+    return partitions
+
+
+def checks(settings: Settings) -> dict[str, Callable[[], str]]:
+    """For each store that the settings name: a check that says how it is, or raises Unavailable."""
+
+    def kafka() -> str:
+        return f"The topic {settings.topics().events} has {settings.topics().count_partitions()} partitions."
+
+    def clickhouse() -> str:
+        with closing(Connection(settings.address())) as connection:
+            schema.require_current(connection)
+            return f"The database {connection.address.database} is up to date."
+
+    return {check.__name__: check for check in (kafka, clickhouse) if getattr(settings, check.__name__)}
+
+
+def patiently(attempt: Callable[[], T]) -> T:
+    trouble = ""
+    while True:
+        try:
+            return attempt()
+        except PartitionsChanged:
+            raise
+        except Unavailable as error:
+            if str(error) != trouble:
+                news.info("Waiting. %s", error)
+            trouble = str(error)
+            time.sleep(_RETRY_S)
+
+
+@contextmanager
+def as_problems() -> Iterator[None]:
+    try:
+        yield
+    except Unavailable as error:
+        raise Problem(str(error)) from None
+
+
+@contextmanager
+def owning(folder: Path) -> Iterator[Address]:
+    """The engine in a data folder, which belongs to one process."""
+    require_extra("local")
+    from filelock import FileLock, Timeout
+
+    if "?" in str(folder):  # the engine would read what follows as its options
+        raise Problem(f"The data folder's path may not contain a question mark: {folder}. Pass another with --data.")
+    lock = FileLock(folder / "lock", blocking=False)
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise Problem(
+            f"Another `runwatch up` is using {folder}. Stop it, or pass another folder with --data."
+        ) from None
+    except OSError as error:
+        raise Problem(f"Cannot keep data in {folder}: {error.strerror}. Pass another folder with --data.") from None
+    try:
+        yield Address.of_folder(folder / "clickhouse")
+    finally:
+        lock.release()

@@ -1,0 +1,174 @@
+"""Wiring: which parts make up `up`, and each of the three roles on Kafka."""
+
+import asyncio
+import gc
+import socket
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+from pathlib import Path
+
+from fastapi import APIRouter
+
+from runwatch._delivery.spool import Spool, folder_for
+from runwatch_processors.core.assembly.assembler import Assembler
+from runwatch_processors.stream.kafka.records import read_record
+from runwatch_processors.stream.pipeline import Pipeline, Unavailable
+from runwatch_server.api.alerts import alerts_router
+from runwatch_server.api.repricing import digest_of, repricing_router
+from runwatch_server.api.runs import runs_router
+from runwatch_server.api.sql import sql_router
+from runwatch_server.auth.access import Policy, Side
+from runwatch_server.config.schema import Config
+from runwatch_server.config.settings import Settings
+from runwatch_server.gateway.embedded import EmbeddedLog
+from runwatch_server.gateway.kafka import KafkaLog
+from runwatch_server.gateway.routes import Gateway
+from runwatch_server.gateway.spooled import take_spool
+from runwatch_server.http.app import new_app, new_registry
+from runwatch_server.http.serving import listen, resolve, serve, url_of
+from runwatch_server.problems import Problem
+from runwatch_server.roles.background_jobs import Duties
+from runwatch_server.roles.logs import news
+from runwatch_server.roles.storage import owning, pinned_partitions
+from runwatch_server.web import pages_router
+from runwatch_sinks.clickhouse import schema
+from runwatch_sinks.clickhouse.connection import Address, Connection
+from runwatch_sinks.clickhouse.pool import Pool
+from runwatch_sinks.clickhouse.user_sql.runner import UserSql
+from runwatch_sinks.clickhouse.writer import ClickHouseStore
+from runwatch_sinks.notify.channels import Channel, Topic
+from runwatch_sinks.notify.outbox import TOPIC
+from runwatch_sinks.prometheus import Metrics
+from runwatch_sinks.topics import Output
+
+_API_URL = "http://127.0.0.1:4320"  # where `serve` is, unless RUNWATCH_PUBLIC_URL says otherwise
+
+
+def run_embedded(settings: Settings, config: Config, host: str, port: int, folder: Path) -> None:
+    policy, listener = _open(settings, host, port, "write", "read")
+    public_url = settings.public_url or url_of(listener)
+    with ExitStack() as stack:
+        address = stack.enter_context(owning(folder))
+        connection = stack.enter_context(closing(Connection(address, create=True)))
+        readers = stack.enter_context(_readers(settings, config, policy, address, address, public_url))
+        schema.migrate(connection, fsync=settings.fsync)
+        registry, store = new_registry(), ClickHouseStore(connection)
+        metrics = Metrics(registry, config.metric_labels)
+        pipeline = Pipeline(store, metrics, _assembler_maker(settings, config))
+        event_log = EmbeddedLog(pipeline, store.last_position())
+        gateway = Gateway(event_log, settings.max_event_bytes)
+        app = new_app(policy, registry, event_log.trouble, gateway.router, *readers)
+        spool = Spool(folder_for(settings.spool_dir, f"http://127.0.0.1:{listener.getsockname()[1]}"))
+        stack.enter_context(Duties(address, config, pipeline, metrics).running(_channels(config, public_url), 1))
+        _begin("runwatch", listener, f", with its data in {folder}")
+        spooled = take_spool(spool, event_log, settings.max_event_bytes)
+        asyncio.run(serve(app, listener, event_log.write(), gateway.keep_time(), spooled))
+
+
+def run_gateway(settings: Settings, host: str, port: int) -> None:
+    policy, listener = _open(settings, host, port, "write")
+    topics = settings.topics()
+    event_log = KafkaLog(topics, topics.count_partitions())
+    gateway = Gateway(event_log, settings.max_event_bytes)
+    app = new_app(policy, new_registry(), event_log.trouble, gateway.router)
+    _begin("The gateway", listener)
+    asyncio.run(serve(app, listener, event_log.poll(), gateway.keep_time()))
+
+
+def run_processor(settings: Settings, config: Config, host: str, port: int) -> None:
+    from runwatch_processors.stream.kafka.faust_app import (  # slow to import, and needed only here
+        Processor,
+        ProcessorFailed,
+    )
+
+    policy, listener = _open(settings, host, port)
+    topics, connection = settings.topics(), Connection(settings.address())
+    schema.require_current(connection)
+    partitions = pinned_partitions(connection, topics.events, topics.count_partitions())
+    epoch = schema.epoch_of(connection, topics.events_id())
+    read = partial(read_record, epoch=epoch, partitions=partitions, max_event_bytes=settings.max_event_bytes)
+    registry = new_registry()
+    metrics, public_url = Metrics(registry, config.metric_labels), settings.public_url or _API_URL
+    pipeline = Pipeline(ClickHouseStore(connection), metrics, _assembler_maker(settings, config), Output(topics))
+    channels = _channels(config, public_url) | {TOPIC: Topic(Output(topics).publish_alerts, public_url)}
+    duties = Duties(connection.address, config, pipeline, metrics)
+
+    async def work() -> None:
+        processor = Processor(pipeline, read, topics.cluster, topics.prefix, settings.max_event_bytes)
+        metrics.lag = processor.lag
+        app = new_app(policy, registry, processor.trouble, stuck=partial(processor.stuck, settings.stuck_after_seconds))
+        async with processor.running():
+            # The duties end while we still own our partitions, so that the next owner repeats no message.
+            with duties.running(channels, partitions, has_peers=True):
+                await serve(app, listener, processor.watch())
+
+    _begin("The processor", listener)
+    try:
+        asyncio.run(work())
+    except ProcessorFailed as error:
+        raise Problem(str(error)) from None
+
+
+def run_api(settings: Settings, config: Config, host: str, port: int) -> None:
+    policy, listener = _open(settings, host, port, "read")
+    address, reader = settings.address(), settings.reader_address()
+    connection = Connection(address)
+    schema.require_current(connection)
+
+    if reader is None:
+        news.warning("Users' SQL runs as runwatch's own ClickHouse user. Set RUNWATCH_CLICKHOUSE_READER_USER.")
+    else:
+        Connection(reader).close()  # so that a wrong password is told now
+
+    def trouble() -> str:
+        try:
+            connection.select_column("SELECT 1")
+        except Unavailable as error:
+            return str(error)
+        return ""
+
+    with _readers(
+        settings, config, policy, address, reader or address, settings.public_url or url_of(listener)
+    ) as readers:
+        _begin("The UI", listener)
+        asyncio.run(serve(new_app(policy, new_registry(), trouble, *readers), listener))
+
+
+def _open(settings: Settings, host: str, port: int, *sides: Side) -> tuple[Policy, socket.socket]:
+    address = resolve(host)
+    return settings.policy(address, *sides), listen(address, port)
+
+
+def _assembler_maker(settings: Settings, config: Config) -> Callable[[], Assembler]:
+    prices = config.price_book()
+    return partial(Assembler, settings.patience(), prices, config.active_rules())
+
+
+def _channels(config: Config, public_url: str) -> dict[str, Channel]:
+    return {name: channel.connect(public_url) for name, channel in config.channels.items()}
+
+
+@contextmanager
+def _readers(
+    settings: Settings, config: Config, policy: Policy, address: Address, for_users: Address, public_url: str
+) -> Iterator[list[APIRouter]]:
+    with closing(Pool(address)) as pool, closing(Pool(for_users)) as users_pool:
+        sql = UserSql(users_pool)
+        yield [
+            sql_router(sql),
+            runs_router(pool),
+            repricing_router(pool, config.price_book(), digest_of(config.prices)),
+            alerts_router(pool, address, config.active_rules(), settings.patience(), public_url),
+            pages_router(pool, sql, policy.keys["read"], ingest_url=public_url if "write" in policy.keys else ""),
+        ]
+
+
+def _begin(role: str, listener: socket.socket, more: str = "") -> None:
+    # A batch allocates millions of objects and hardly a cycle, and the collector would walk the cache for each.
+    gc.freeze()
+    gc.set_threshold(100_000)
+    # A thread that is back from ClickHouse or the disk would otherwise wait 5 ms for the interpreter, each time.
+    sys.setswitchinterval(0.0003)
+    news.info("%s is listening on %s%s", role, url_of(listener), more)

@@ -1,1 +1,0 @@
-"""Alerts in storage, and on their way out."""

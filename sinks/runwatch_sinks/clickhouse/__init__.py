@@ -1,0 +1,1 @@
+"""Storage: the connection, the schema, writing rows and reading them."""

@@ -1,0 +1,1 @@
+"""Judging rules against stored runs: live windows, and backtests."""

@@ -1,0 +1,76 @@
+"""Judging the window rules, round by round. Of several processors, the owner of partition 0 does it."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from runwatch_processors.core.assembly.assembler import Clock
+from runwatch_processors.core.rows import Alert
+from runwatch_processors.core.rules import lifecycle
+from runwatch_processors.core.rules.rule import Rule
+from runwatch_processors.core.rules.window_rules import WindowJudge
+from runwatch_sinks.clickhouse import schema
+from runwatch_sinks.clickhouse.alerting.windows import Ends, Windows
+from runwatch_sinks.clickhouse.connection import Connection
+
+_CATCH_UP_S = 60  # after an outage, for agents to deliver the runs that they spooled
+
+
+class Monitor:
+    def __init__(self, connection: Connection, rules: Sequence[Rule], partitions: int) -> None:
+        self._connection = connection
+        self._windows = Windows(connection)
+        self._rules = [rule for rule in rules if rule.is_windowed]
+        self._judges: dict[str, WindowJudge] = {}
+        self._partitions = partitions
+
+    def slowest_clock(self, ours: Mapping[int, Clock]) -> Clock | None:
+        """Tell the other processors how far we are. Returns how far they all are, once each has said."""
+        if self._partitions == 1:
+            return ours.get(0)
+        rows = [
+            {"partition": number, "time_us": int(time_s * 1e6), "listening_since_us": int(since_s * 1e6)}
+            for number, (time_s, since_s) in ours.items()
+        ]
+        self._connection.insert("_clocks", rows)
+        query = "SELECT (count(), min(time_us), max(listening_since_us)) FROM _clocks FINAL"
+        [(known, time_us, since_us)] = self._connection.select_column(query)
+        return Clock(time_us / 1e6, since_us / 1e6) if known >= self._partitions else None
+
+    def judge(self, clock: Clock) -> None:
+        now_us = int(clock.time_s * 1e6)
+        latest: dict[str, dict[str, Alert]] = {rule.name: {} for rule in self._rules}
+        query = "SELECT * FROM _alerts FINAL WHERE is_firing AND expires_us <= {now_us:Int64}"
+        changed = [lifecycle.resolve(alert, now_us) for alert in self._connection.select(Alert, query, now_us=now_us)]
+        query = "SELECT * FROM _alerts FINAL WHERE subject >= '{' ORDER BY episode DESC LIMIT 1 BY rule, subject"
+        for alert in self._connection.select(Alert, query):
+            if alert.rule in latest:
+                latest[alert.rule][alert.subject] = alert
+            elif alert.is_firing:  # its rule has been removed
+                changed.append(lifecycle.resolve(alert, now_us))
+        for rule in self._rules:
+            if rule.name not in self._judges:
+                self._judges[rule.name] = WindowJudge(rule, self._first_judged_us(rule, now_us))
+            if rule.when == "no_run" and clock.time_s - clock.listening_since_s < min(rule.window_s, _CATCH_UP_S):
+                continue
+            measures = self._windows.measure(rule, Ends(now_us))
+            changed += self._judges[rule.name].judge(
+                measures, latest[rule.name], now_us, partial(self._windows.cause, rule, end_us=now_us)
+            )
+        self._connection.insert("_alerts", changed)
+
+    def firing(self, now_us: int) -> list[Alert]:
+        return firing_alerts(self._connection, now_us)
+
+    def stand_down(self) -> None:
+        """Another processor is judging, so what we remember of how long a value has been low goes stale."""
+        self._judges.clear()
+
+    def _first_judged_us(self, rule: Rule, now_us: int) -> int:
+        identity = hashlib.sha256(repr((rule.name, rule.where)).encode()).hexdigest()
+        return schema.pin(self._connection, f"rule {identity}", now_us) if rule.when == "no_run" else now_us
+
+
+def firing_alerts(connection: Connection, now_us: int) -> list[Alert]:
+    query = "SELECT * FROM _alerts FINAL WHERE is_firing AND ifNull(expires_us > {now_us:Int64}, true)"
+    return connection.select(Alert, query, now_us=now_us)

@@ -1,0 +1,158 @@
+"""A connection to ClickHouse, whether it is a server or the engine in this process."""
+
+import logging
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import unquote, urlsplit
+
+import clickhouse_connect
+import msgspec
+from clickhouse_connect.driver.client import Client
+from clickhouse_connect.driver.exceptions import ClickHouseError, OperationalError
+from urllib3.exceptions import HTTPError
+
+from runwatch_processors.stream.pipeline import Unavailable
+
+T = TypeVar("T")
+Settings = Mapping[str, str | int]
+
+DEFAULT_DATABASE = "runwatch"
+_UNKNOWN_DATABASE = 81
+_LOGIN_REFUSED = (192, 193, 194, 516)
+_COMMON_SETTINGS: Settings = {
+    "async_insert": 0,  # the pipeline batches, and has to read its own writes
+    "do_not_merge_across_partitions_select_final": 1,
+    "input_format_defaults_for_omitted_fields": 0,  # no column has one, and looking costs a quarter of an insert
+    "input_format_parallel_parsing": 0,
+    "input_format_skip_unknown_fields": 0,
+    "max_partitions_per_insert_block": 0,  # imported history spans many days
+    "optimize_on_insert": 0,
+    "output_format_json_quote_64bit_integers": 0,
+    "output_format_json_escape_forward_slashes": 0,
+}
+
+_encode_lines = msgspec.json.Encoder().encode_lines
+for _name in ("clickhouse_connect", "urllib3"):  # they log each failure that they then raise
+    logging.getLogger(_name).setLevel(logging.CRITICAL)
+
+
+class QueryFailed(Unavailable):
+    """ClickHouse was reached, and refused the query or could not finish it."""
+
+    def __init__(self, place: str, reason: str, code: int | None) -> None:
+        super().__init__(f"ClickHouse at {place} failed: {reason}")
+        self.reason = reason
+        self.code = code
+
+
+class Address(msgspec.Struct, frozen=True):
+    place: str  # for messages, so without credentials
+    database: str
+    new_client: Callable[..., Client]
+
+    @classmethod
+    def of_server(cls, url: str, user: str = "", password: str = "") -> "Address":
+        parts = urlsplit(url)
+        database = unquote(parts.path.strip("/")) or DEFAULT_DATABASE
+        place = parts.netloc.rpartition("@")[2]
+        options: dict[str, Any] = {
+            "interface": parts.scheme,
+            "dsn": parts._replace(netloc=place, path="").geturl(),
+            "username": user or unquote(parts.username or "default"),
+            "password": password or unquote(parts.password or ""),
+            "autogenerate_session_id": False,
+        }
+        return cls(place, database, partial(clickhouse_connect.get_client, **options))
+
+    @classmethod
+    def of_folder(cls, folder: Path) -> "Address":
+        new_client = partial(clickhouse_connect.get_client, interface="chdb", path=str(folder))
+        return cls(str(folder), DEFAULT_DATABASE, new_client)
+
+
+class Connection:
+    """Every method raises Unavailable. Calls from several threads may wait for each other."""
+
+    def __init__(self, address: Address, settings: Settings | None = None, *, create: bool = False) -> None:
+        self.address = address
+        settings = {**_COMMON_SETTINGS, **(settings or {})}
+        with self._translated():
+            self._client = address.new_client(settings=settings)
+            exists = self._client.command("EXISTS DATABASE {name:Identifier}", {"name": address.database})
+            if create and not exists:
+                self._client.command("CREATE DATABASE IF NOT EXISTS {name:Identifier}", {"name": address.database})
+            self._client.database = address.database
+
+    def execute(self, statement: str, /, **parameters: Any) -> None:
+        with self._translated():
+            self._client.command(statement, parameters or None)
+
+    def select_raw(self, query: str, form: str, parameters: dict[str, Any] | None = None) -> bytes:
+        with self._translated():
+            return self._client.raw_query(query, parameters, fmt=form)
+
+    def select(self, row_type: type[T], query: str, /, **parameters: Any) -> list[T]:
+        """Rows as structs, by column name."""
+        rows: list[T] = _decoder(row_type).decode_lines(self.select_raw(query, "JSONEachRow", parameters))  # type: ignore[arg-type]
+        return rows
+
+    def select_column(self, query: str, /, **parameters: Any) -> list[Any]:
+        lines = self.select_raw(query, "JSONCompactEachRow", parameters)
+        return [row[0] for row in _decoder(list).decode_lines(lines)]
+
+    def insert(self, table: str, rows: Sequence[object]) -> None:
+        # As JSON, the rows are encoded in C here and parsed without the GIL there. Native is built column by column
+        # in Python, and its first use imports pandas.
+        if rows:
+            self.insert_raw(table, _encode_lines(rows), "JSONEachRow")
+
+    def insert_raw(self, table: str, rows: bytes, form: str) -> None:
+        with self._translated():
+            self._client.raw_insert(table, insert_block=rows, fmt=form)
+
+    def close(self) -> None:
+        self._client.close()
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        place, database = self.address.place, self.address.database
+        try:
+            yield
+        except (ClickHouseError, HTTPError, OSError) as error:
+            code = getattr(error, "code", None)
+            if code in _LOGIN_REFUSED:
+                message = (
+                    f"ClickHouse at {place} refused the user or password. Check the RUNWATCH_CLICKHOUSE* variables."
+                )
+                raise LoginRefused(message) from None
+            if code == _UNKNOWN_DATABASE and database in str(error):
+                reason = f"there is no database {database!r}. Run `runwatch migrate`."
+                raise QueryFailed(place, reason, code) from None
+            if code is None and isinstance(error, OperationalError | HTTPError | OSError):
+                raise Unavailable(f"ClickHouse at {place} cannot be reached: {_innermost(error)}.") from None
+            raise QueryFailed(place, _engine_message(str(error)), code) from None
+
+
+class LoginRefused(Unavailable):
+    pass
+
+
+@cache
+def _decoder(row_type: type[Any]) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(row_type)
+
+
+def _innermost(error: BaseException) -> str:
+    while (cause := error.__cause__ or error.__context__) is not None:
+        error = cause
+    return str(error)[:200]
+
+
+def _engine_message(text: str) -> str:
+    """What the engine said, without the client's wrapping, the address or the version."""
+    message = text.rpartition("DB::Exception: ")[2]
+    return " ".join(re.split(r"\(version \d|\(for url ", message)[0].split())[:1000]

@@ -1,0 +1,67 @@
+"""Connections for readers. They are few, limited and read-only, so that no query can hold up ingestion."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from queue import Empty, LifoQueue
+from typing import Any, TypeVar
+
+from runwatch_processors.stream.pipeline import Unavailable
+from runwatch_sinks.clickhouse.connection import Address, Connection, Settings
+
+T = TypeVar("T")
+
+MAX_ROWS = 1_000_000
+MAX_RESULT_BYTES = 256 * 2**20
+MAX_MEMORY_BYTES = 2 * 2**30
+MAX_SECONDS = 30
+_AT_ONCE = 4
+
+_LIMITS: Settings = {
+    "max_execution_time": MAX_SECONDS,
+    "max_memory_usage": MAX_MEMORY_BYTES,
+    "max_result_rows": MAX_ROWS,
+    "max_result_bytes": MAX_RESULT_BYTES,
+    "session_timezone": "UTC",
+    "date_time_output_format": "iso",
+    "output_format_json_validate_utf8": 1,
+    "wait_end_of_query": 1,  # so that a failure is a status, and not text at the end of half an answer
+    "readonly": 2,  # last, and not 1, which would refuse the settings that are sent with each request
+}
+
+
+class Pool:
+    """Safe for several threads. Every method raises Unavailable."""
+
+    def __init__(self, address: Address) -> None:
+        self._address = address
+        self._idle: LifoQueue[Connection | None] = LifoQueue()
+        for _ in range(_AT_ONCE):
+            self._idle.put(None)  # connected when first needed
+        # A query takes milliseconds however little it reads, so those that can go side by side do.
+        self.aside = ThreadPoolExecutor(_AT_ONCE, "runwatch-reader").submit
+
+    def select(self, row_type: type[T], query: str, /, **parameters: Any) -> list[T]:
+        with self.connection() as connection:
+            return connection.select(row_type, query, **parameters)
+
+    def select_column(self, query: str, /, **parameters: Any) -> list[Any]:
+        with self.connection() as connection:
+            return connection.select_column(query, **parameters)
+
+    @contextmanager
+    def connection(self) -> Iterator[Connection]:
+        try:
+            connection = self._idle.get(timeout=MAX_SECONDS)
+        except Empty:
+            raise Unavailable(f"{_AT_ONCE} queries are already running. Try again.") from None
+        try:
+            connection = connection or Connection(self._address, _LIMITS)
+            yield connection
+        finally:
+            self._idle.put(connection)
+
+    def close(self) -> None:
+        while not self._idle.empty():
+            if (connection := self._idle.get()) is not None:
+                connection.close()

@@ -1,0 +1,93 @@
+"""What is in one run."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+
+from runwatch_processors.analysis.reports import LogReport, Payloads, SnapshotReport, SpanReport
+from runwatch_processors.analysis.tree import Tree
+from runwatch_processors.core.rows import Amendment, Metered, RunRow, Span
+from runwatch_sinks.clickhouse.pool import Pool
+
+_IDS_PER_QUERY = 100
+_MESSAGE_CHARS = 300
+_TIME = "fromUnixTimestamp64Micro(time_us, 'UTC') AS time"
+_OUTLINE = f"""
+    run_id, minute, span_id, revision, position, parent_id, remote_parent, entry, name, kind, status, started_us,
+    ended_us, source, plan, budget_usd, error_type, error_class,
+    substringUTF8(error_message, 1, {_MESSAGE_CHARS}) AS error_message,
+    {", ".join(name for name in Metered.__struct_fields__ if name not in ("run_id", "minute", "span_id"))},
+    input_digest, reply_is_cut, fingerprint, conversation, prompt_chars"""
+
+
+class _SpanPayloads(Payloads, kw_only=True):
+    span_id: str
+
+
+class Bulk(Struct):
+    span_id: str
+    digest: int
+    size: int
+
+
+class Contents:
+    def __init__(self, pool: Pool, run: RunRow) -> None:
+        self.run = run
+        self._pool = pool
+        # The id has been checked to be hex, on its way in.
+        self._own = f"FINAL WHERE minute = {run.minute} AND run_id = '{run.run_id}'"
+
+    def tree(self) -> Tree:
+        return self._tree("1")
+
+    def span(self, span_id: str) -> SpanReport | None:
+        return next(self.reports(self._tree("span_id = {span_id:String}", span_id=span_id)), None)
+
+    def reports(self, tree: Tree) -> Iterator[SpanReport]:
+        for span_id, payloads in self.payloads(list(tree.spans)):
+            yield SpanReport.of(tree, tree.spans[span_id], payloads)
+
+    def payloads(self, span_ids: Sequence[str]) -> Iterator[tuple[str, Payloads]]:
+        columns = ", ".join(_SpanPayloads.__struct_fields__)
+        query = f"SELECT {columns} FROM _spans {self._own} AND span_id IN {{ids:Array(String)}}"
+        ids = sorted(span_ids)  # as they are stored
+        for first in range(0, len(ids), _IDS_PER_QUERY):
+            for row in self._pool.select(_SpanPayloads, query, ids=ids[first : first + _IDS_PER_QUERY]):
+                yield row.span_id, Payloads(**{name: getattr(row, name) for name in Payloads.__struct_fields__})
+
+    def bulks(self) -> dict[str, Bulk]:
+        size = "length(input) + length(output) + length(params)"
+        query = f"SELECT span_id, cityHash64(input, output, params) AS digest, {size} AS size FROM _spans {self._own}"
+        return {bulk.span_id: bulk for bulk in self._pool.select(Bulk, query)}
+
+    def snapshots(self, limit: int, offset: int = 0) -> list[SnapshotReport]:
+        """The latest first."""
+        query = f"SELECT span_id, name, {_TIME}, state FROM _snapshots {self._own}"
+        return self._pool.select(SnapshotReport, f"{query} ORDER BY time_us DESC, digest LIMIT {offset}, {limit}")
+
+    def snapshots_before(self, snapshots: Sequence[SnapshotReport]) -> list[SnapshotReport]:
+        """For each of their names, the last that was taken before them all."""
+        query = f"""
+            SELECT span_id, name, {_TIME}, state FROM _snapshots {self._own}
+            AND name IN {{names:Array(String)}} AND time < parseDateTime64BestEffort({{before:String}}, 6, 'UTC')
+            ORDER BY time_us DESC, digest LIMIT 1 BY name"""
+        names, before = list({snapshot.name for snapshot in snapshots}), min(snapshot.time for snapshot in snapshots)
+        return self._pool.select(SnapshotReport, query, names=names, before=before.isoformat())
+
+    def logs(self, limit: int, offset: int = 0, span_id: str | None = None) -> list[LogReport]:
+        """The earliest first."""
+        query = f"SELECT span_id, {_TIME}, level, message, attributes FROM _logs {self._own}"
+        query += " AND span_id = {span_id:String}" * (span_id is not None)
+        query += f" ORDER BY time_us, digest LIMIT {offset}, {limit}"
+        return self._pool.select(LogReport, query, span_id=span_id or "")
+
+    def count_notes(self) -> tuple[int, int]:
+        """The snapshots, and the logs."""
+        counts = ", ".join(f"(SELECT count() FROM {table} {self._own})" for table in ("_snapshots", "_logs"))
+        [(snapshots, logs)] = self._pool.select_column(f"SELECT ({counts})")
+        return snapshots, logs
+
+    def _tree(self, condition: str, **parameters: str) -> Tree:
+        amendments = self._pool.aside(self._pool.select, Amendment, f"SELECT * FROM _amendments {self._own}")
+        spans = self._pool.select(Span, f"SELECT {_OUTLINE} FROM _spans {self._own} AND {condition}", **parameters)
+        return Tree.amended(self.run, spans, amendments.result())

@@ -1,0 +1,149 @@
+"""Which runs a reader wants, as the parameters of a URL and as SQL."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from typing import Annotated, Any, Literal, Protocol
+
+import msgspec
+from pydantic import AfterValidator, BaseModel, Field, model_validator
+
+from runwatch_processors.analysis.reports import microseconds
+from runwatch_processors.core.rows import RunStatus
+
+ErrorClass = Literal[
+    "rate_limit", "auth", "timeout", "bad_request", "context_length", "server_error", "network", "lost", "other"
+]
+Order = Literal["newest", "oldest", "cost", "duration", "tokens"]
+
+# The expression of the index `by_start`.
+STARTED = "fromUnixTimestamp64Micro(started_us, 'UTC')"
+
+EARLIEST = datetime(1901, 1, 1, tzinfo=UTC)
+
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+_EQUAL = (
+    *("agent", "error_class", "error_type", "failed_step", "failed_in"),
+    *("session_id", "user_id", "environment", "parent_run_id"),
+)
+
+
+def instant(text: str, now: datetime) -> datetime:
+    """A time, in UTC unless it says otherwise, or a length of time before `now`."""
+    try:
+        if length := re.fullmatch(r"(\d+(?:\.\d+)?)([smhdw])", text):
+            found = now - timedelta(**{_UNITS[length[2]]: float(length[1])})
+        else:
+            found = datetime.fromisoformat(text)
+    except (ValueError, OverflowError):
+        found = datetime.min
+    if not EARLIEST.year <= found.year < 2200:
+        raise ValueError("it must be a length such as 15m, 24h or 7d, or a time such as 2026-03-01T09:00:00Z")
+    return found if found.tzinfo else found.replace(tzinfo=UTC)
+
+
+def _check_instant(text: str) -> str:
+    instant(text, datetime.now(UTC))
+    return text
+
+
+def _check_label(text: str) -> str:
+    if "=" not in text:
+        raise ValueError("it must look like team=assistants")
+    return text
+
+
+Instant = Annotated[str, AfterValidator(_check_instant)]
+_Dollars = Annotated[Decimal, Field(ge=0, le=10**12, decimal_places=12)]
+
+
+class Parameters(BaseModel, extra="forbid"):
+    @model_validator(mode="before")
+    @classmethod
+    def _without_blanks(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """A form sends its empty fields too."""
+        return {name: value for name, value in values.items() if value not in ("", [""], None)}
+
+
+class RunFilter(Parameters):
+    agent: str | None = None
+    status: list[RunStatus] = Field(default=[], description="Any of these")
+    model: str | None = Field(default=None, description="Runs that called it")
+    error_class: ErrorClass | None = None
+    error_type: str | None = None
+    failed_step: str | None = None
+    failed_in: str | None = Field(default=None, description="The step that failed, or whose call or request did")
+    session_id: str | None = None
+    user_id: str | None = None
+    environment: str | None = None
+    parent_run_id: str | None = Field(default=None, description="Runs that this run, request or process started")
+    trace_id: str | None = Field(default=None, description="Runs in this OpenTelemetry trace")
+    label: list[Annotated[str, AfterValidator(_check_label)]] = Field(
+        default=[], description="As name=value; all of these"
+    )
+    min_cost: _Dollars | None = None
+    max_cost: _Dollars | None = None
+    since: Instant | None = Field(default=None, description="Started at or after this time, or this long ago: 24h")
+    until: Instant | None = Field(default=None, description="Started before this time, or this long ago")
+    q: str | None = Field(
+        default=None, max_length=1000, description="Text in a prompt, reply, argument, result or error"
+    )
+    sort: Order = "newest"
+    limit: int = Field(default=50, ge=1, le=1000)
+    offset: int = Field(default=0, ge=0, le=10**6)
+
+    def as_sql(self, now: datetime) -> tuple[str, dict[str, Any]]:
+        """A condition on `_runs`, and its parameters."""
+        values: dict[str, Any] = {name: getattr(self, name) for name in _EQUAL if getattr(self, name)}
+        terms = ["NOT is_wrapper", *(f"{name} = {{{name}:String}}" for name in values)]
+
+        def given(value: object, of_type: str = "String") -> str:
+            values[name := f"p{len(values)}"] = value
+            return f"{{{name}:{of_type}}}"
+
+        if self.status:
+            terms.append(f"status IN {given(self.status, 'Array(String)')}")
+        if self.status == ["running"]:
+            terms.append("watched")  # as all running runs are, and that has an index
+        if self.trace_id:
+            terms.append(f"{given(self.trace_id)} IN (trace_id, run_id)")
+        if self.model:
+            terms.append(f"mapContains(model_costs, {given(self.model)})")
+        for label in self.label:
+            name, _, value = label.partition("=")
+            terms.append(f"labels[{given(name)}] = {given(value)}")
+        for bound, sign in ((self.min_cost, ">="), (self.max_cost, "<=")):
+            if bound is not None:
+                terms.append(f"cost_usd {sign} {given(f'{bound:f}', 'Decimal(38, 12)')}")
+        since, until = (text and at(instant(text, now)) for text in (self.since, self.until))
+        terms += [f"{STARTED} >= {since}"] * bool(since) + [f"{STARTED} < {until}"] * bool(until)
+        if self.q:
+            # A payload that is JSON holds a quote or a line break in its escaped form.
+            forms = [given(_containing(text)) for text in {self.q, msgspec.json.encode(self.q).decode()[1:-1]}]
+            columns = ("input", "output", "error_message", "error_type", "name")
+            found = " OR ".join(f"{column} ILIKE {form}" for column in columns for form in forms)
+            minutes = f"SELECT DISTINCT minute FROM _runs WHERE {' AND '.join(terms)}"
+            terms.append(f"run_id IN (SELECT run_id FROM _spans WHERE minute IN ({minutes}) AND ({found}))")
+        return " AND ".join(terms), values
+
+
+class Failed(Protocol):
+    agent: str
+    failed_in: str
+    failed_step: str
+    error_class: str
+    error_type: str
+
+
+def failing_alike(run: Failed) -> dict[str, str]:
+    """The filters for the same failure. The class `other` says nothing, so there the type has to match."""
+    names = ["agent", "failed_in", "failed_step", "error_class"] + ["error_type"] * (run.error_class == "other")
+    return {name: getattr(run, name) for name in names}
+
+
+def at(time: datetime) -> str:
+    return f"fromUnixTimestamp64Micro(toInt64({microseconds(time)}), 'UTC')"
+
+
+def _containing(text: str) -> str:
+    return "%" + re.sub(r"[\\%_]", r"\\\g<0>", text) + "%"

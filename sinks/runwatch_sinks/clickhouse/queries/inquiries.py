@@ -1,0 +1,83 @@
+"""Gathering what a diagnosis and a comparison are made from."""
+
+from functools import partial
+from itertools import accumulate
+
+from runwatch_processors.analysis import comparison
+from runwatch_processors.analysis.diagnosis.replies import reply_spans
+from runwatch_processors.analysis.diagnosis.steps import PastStep
+from runwatch_processors.analysis.diagnosis.verdict import Background, Diagnosis, Recurrence, diagnose, stopping_path
+from runwatch_processors.analysis.reports import moment
+from runwatch_processors.analysis.tree import Tree
+from runwatch_processors.core.rows import RunRow
+from runwatch_sinks.clickhouse.pool import Pool
+from runwatch_sinks.clickhouse.queries.contents import Contents
+from runwatch_sinks.clickhouse.queries.filters import STARTED, RunFilter, at, failing_alike
+from runwatch_sinks.clickhouse.queries.runs import select
+from runwatch_sinks.clickhouse.writer import Place
+
+_DAYS = 30
+_DAY_US = 86_400 * 10**6
+_GOOD_RUNS = 10
+_MAX_COMPARED_BYTES = 64 * 2**20
+
+
+def why(pool: Pool, tree: Tree, *, has_snapshots: bool = True) -> Diagnosis:
+    run, path = tree.run, stopping_path(tree)
+    contents = Contents(pool, run)
+    good_runs = pool.aside(_good_runs, pool, run) if path and not any(span.plan for span in path) else None
+    recurrence = pool.aside(_recurrence, pool, run) if run.error_class else None
+    payloads = dict(contents.payloads([span.span_id for span in path]))
+    payloads.update(contents.payloads([span.span_id for span in reply_spans(tree, path, payloads)]))
+    background = Background(
+        payloads=payloads,
+        last_snapshot=next(iter(contents.snapshots(1)), None) if has_snapshots else None,
+        good_runs=good_runs.result() if good_runs else (),
+        recurrence=recurrence.result() if recurrence else None,
+    )
+    return diagnose(tree, background)
+
+
+def diff(pool: Pool, before: RunRow, after: RunRow) -> comparison.Comparison:
+    old, new = Contents(pool, before), Contents(pool, after)
+    trees, old_bulks, new_bulks = (old.tree(), new.tree()), old.bulks(), new.bulks()
+    aligned = comparison.align(*trees)
+    digests = ({span_id: bulk.digest for span_id, bulk in bulks.items()} for bulks in (old_bulks, new_bulks))
+    differing = comparison.differing(aligned, *digests)
+    sizes = accumulate(old_bulks[a].size + new_bulks[b].size for a, b in differing)
+    read = [ids for ids, size in zip(differing, sizes, strict=True) if size <= _MAX_COMPARED_BYTES]
+    old_payloads, new_payloads = dict(old.payloads([a for a, _ in read])), dict(new.payloads([b for _, b in read]))
+    payloads = dict.fromkeys(differing) | {(a, b): (old_payloads[a], new_payloads[b]) for a, b in read}
+    return comparison.compare(*trees, aligned, payloads)
+
+
+def _good_runs(pool: Pool, run: RunRow) -> list[PastStep]:
+    """Those just before the run or, failing that, just after."""
+    began, earliest = (moment(max(run.started_us - days * _DAY_US, 0)).isoformat() for days in (0, _DAYS))
+    good = partial(RunFilter, agent=run.agent, status=["ok"], limit=_GOOD_RUNS)
+    find = partial(select, pool, Place, "run_id, minute")
+    if not (keys := (find(good(since=earliest, until=began)) or find(good(since=began, sort="oldest")))[:_GOOD_RUNS]):
+        return []
+    query = """
+        WITH own AS (
+            SELECT DISTINCT run_id, span_id, parent_id, name, kind, started_us FROM _spans
+            WHERE minute IN {minutes:Array(UInt32)} AND run_id IN {ids:Array(String)}
+        )
+        SELECT
+            s.run_id AS run_id, s.name AS name, s.kind AS kind, p.name AS parent,
+            toBool(p.parent_id = '') AS is_top_level, min(s.started_us) AS started_us
+        FROM own AS s INNER JOIN own AS p ON s.run_id = p.run_id AND s.parent_id = p.span_id
+        GROUP BY ALL"""
+    return pool.select(PastStep, query, ids=[key.run_id for key in keys], minutes=list({key.minute for key in keys}))
+
+
+def _recurrence(pool: Pool, run: RunRow) -> Recurrence:
+    same = failing_alike(run)
+    alike = " AND ".join(f"{name} = {{{name}:String}}" for name in same)
+    query = f"SELECT (count(), min(started_us)) FROM _runs FINAL WHERE {alike} AND {_recent(run)}"
+    [(times, first_us)] = pool.select_column(f"{query} AND started_us < {run.started_us}", **same)
+    return Recurrence(_DAYS, times, moment(first_us) if times else None)
+
+
+def _recent(run: RunRow) -> str:
+    return f"{STARTED} >= {at(moment(run.started_us - _DAYS * _DAY_US))}"

@@ -1,0 +1,138 @@
+"""The figures of a period. A run counts where it started, so that each figure is that of a list of runs."""
+
+from collections import Counter, defaultdict
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from typing import NamedTuple
+
+from msgspec import Struct, field
+
+from runwatch_processors.analysis.reports import microseconds
+from runwatch_sinks.clickhouse.pool import Pool
+from runwatch_sinks.clickhouse.queries.filters import RunFilter
+
+_FAILURES = 8
+
+
+class Buckets(NamedTuple):
+    first: datetime
+    width: timedelta
+    number: int
+
+
+class Tally(Struct):
+    statuses: Counter[str] = field(default_factory=Counter)
+    tokens: int = 0
+    unpriced_calls: int = 0
+    cost_by_agent: defaultdict[str, Decimal] = field(default_factory=lambda: defaultdict(Decimal))
+    cost_by_model: defaultdict[str, Decimal] = field(default_factory=lambda: defaultdict(Decimal))
+    latency_ms: tuple[float, ...] = ()  # the median, p95 and p99 of the runs that ended by themselves
+
+    @property
+    def runs(self) -> int:
+        return self.statuses.total()
+
+    @property
+    def failures(self) -> int:
+        return self.statuses["failed"] + self.statuses["lost"]
+
+    @property
+    def failure_rate(self) -> float | None:
+        judged = self.failures + self.statuses["ok"]
+        return self.failures / judged if judged else None
+
+    @property
+    def cost_usd(self) -> Decimal | None:
+        cost = sum(self.cost_by_agent.values(), Decimal(0))
+        return None if self.unpriced_calls and not cost else cost
+
+
+class FailureGroup(Struct):
+    agent: str
+    failed_in: str
+    failed_step: str
+    error_class: str
+    error_type: str  # only for the class `other`
+    all_groups: int
+    runs: int
+    latest_us: int
+    last_run_id: str
+    last_type: str
+    last_message: str
+
+
+class Overview(Struct):
+    total: Tally
+    buckets: list[Tally]
+    agents: dict[str, Tally]
+    failures: list[FailureGroup]
+
+
+class _Cell(Struct):
+    bucket: int
+    agent: str
+    status: str
+    runs: int
+    tokens: int
+    unpriced: int
+    costs: tuple[list[str], list[Decimal]]
+
+
+def overview(pool: Pool, wanted: RunFilter, buckets: Buckets) -> Overview:
+    where, parameters = wanted.as_sql(datetime.now(UTC))
+    runs = f"FROM _runs FINAL WHERE {where}"
+    since_first = f"started_us - {microseconds(buckets.first)}"
+    # An agent's clock may be ahead of ours.
+    bucket = f"least(intDiv({since_first}, {buckets.width // timedelta(microseconds=1)}), {buckets.number - 1})"
+    found = Overview(Tally(), [Tally() for _ in range(buckets.number)], defaultdict(Tally), [])
+    cells = f"""
+        SELECT
+            {bucket} AS bucket, agent, status, count() AS runs, sum(input_tokens + output_tokens) AS tokens,
+            sum(unpriced_calls) AS unpriced,
+            sumMap(CAST(model_costs.keys AS Array(String)), arrayMap(usd -> ifNull(usd, 0), model_costs.values))
+                AS costs
+        {runs} GROUP BY ALL"""
+    for cell in pool.select(_Cell, cells, **parameters):
+        for tally in (found.total, found.buckets[cell.bucket], found.agents[cell.agent]):
+            _add(tally, cell)
+    latencies = f"""
+        SELECT (
+            if(grouping(bucket) = 1, -1, {bucket} AS bucket),
+            quantilesExactInclusive(0.5, 0.95, 0.99)(assumeNotNull(ended_us) - started_us)
+        )
+        {runs} AND status IN ('ok', 'failed') GROUP BY ROLLUP(bucket) HAVING count() > 0"""
+    for index, quantiles_us in pool.select_column(latencies, **parameters):
+        (found.total if index < 0 else found.buckets[index]).latency_ms = tuple(us / 1000 for us in quantiles_us)
+    failures = f"""
+        SELECT
+            agent, failed_in, failed_step, error_class, telling_type AS error_type, count() OVER () AS all_groups,
+            count() AS runs, max(started_us) AS latest_us, argMax(run_id, started_us) AS last_run_id,
+            argMax(any_type, started_us) AS last_type, argMax(error_message, started_us) AS last_message
+        FROM (
+            SELECT *, error_type AS any_type, if(error_class = 'other', error_type, '') AS telling_type
+            {runs} AND status IN ('failed', 'lost')
+        )
+        GROUP BY agent, failed_in, failed_step, error_class, telling_type
+        ORDER BY runs DESC, latest_us DESC LIMIT {_FAILURES}"""
+    found.failures = pool.select(FailureGroup, failures, **parameters) if found.total.failures else []
+    return found
+
+
+def _add(tally: Tally, cell: _Cell) -> None:
+    tally.statuses[cell.status] += cell.runs
+    tally.tokens += cell.tokens
+    tally.unpriced_calls += cell.unpriced
+    for model, cost in zip(*cell.costs, strict=True):
+        tally.cost_by_agent[cell.agent] += cost
+        tally.cost_by_model[model] += cost
+
+
+def suggestions(pool: Pool) -> dict[str, list[str]]:
+    """Names to offer in a filter, from the days with the latest runs."""
+    query = """
+        SELECT (groupUniqArray(200)(agent), groupUniqArrayArray(200)(model_costs.keys), groupUniqArray(50)(environment))
+        FROM (SELECT * FROM _runs WHERE NOT is_wrapper AND day + 30 > (SELECT max(day) FROM _runs) LIMIT 100000)"""
+    [found] = pool.select_column(query)
+    return {
+        kind: sorted(filter(None, names)) for kind, names in zip(("agent", "model", "environment"), found, strict=True)
+    }

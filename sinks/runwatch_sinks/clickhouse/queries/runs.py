@@ -1,0 +1,108 @@
+"""Finding runs."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple, TypeVar
+
+from runwatch_processors.analysis.reports import moment
+from runwatch_processors.core.rows import RunRow
+from runwatch_sinks.clickhouse.pool import Pool
+from runwatch_sinks.clickhouse.queries.filters import STARTED, RunFilter, at, instant
+
+T = TypeVar("T")
+
+_ORDERS = {
+    "newest": "started_us DESC",
+    "oldest": "started_us",
+    "cost": "ifNull(cost_usd, -1) DESC",
+    "duration": "ifNull(ended_us, last_us) - started_us DESC",
+    "tokens": "input_tokens + output_tokens DESC",
+}
+_RECENT = (timedelta(minutes=10), timedelta(hours=3))
+_SUGGESTED = 5
+
+
+class NoSuchRun(Exception):
+    """The message says what to do."""
+
+
+class AmbiguousRun(NoSuchRun):
+    pass
+
+
+class Page(NamedTuple):
+    rows: list[RunRow]
+    next_offset: int | None
+
+
+def page(pool: Pool, wanted: RunFilter) -> Page:
+    rows = select(pool, RunRow, "*", wanted)
+    return Page(rows[: wanted.limit], wanted.offset + wanted.limit if len(rows) > wanted.limit else None)
+
+
+def select(pool: Pool, row_type: type[T], columns: str, wanted: RunFilter) -> list[T]:
+    """One more than the limit, if there are more."""
+    now = datetime.now(UTC)
+    where, parameters = wanted.as_sql(now)
+    order = f"ORDER BY {_ORDERS[wanted.sort]}, run_id LIMIT {wanted.limit + 1} OFFSET {wanted.offset}"
+    for recent in _stretches(wanted, now):
+        query = f"SELECT {columns} FROM _runs FINAL WHERE {where} AND {recent} {order}"
+        if len(rows := pool.select(row_type, query, **parameters)) > wanted.limit:
+            break
+    return rows
+
+
+def _stretches(wanted: RunFilter, now: datetime) -> list[str]:
+    """The newest runs are nearly always in the last minutes or hours, and then no others need be read."""
+    if wanted.sort != "newest" or wanted.q or wanted.status == ["running"]:
+        return ["1"]
+    end = min(instant(wanted.until, now), now) if wanted.until else now
+    return [*(f"{STARTED} >= {at(end - length)}" for length in _RECENT), "1"]
+
+
+def find(pool: Pool, reference: str, narrowed: RunFilter | None = None) -> RunRow:
+    """By its id, by a prefix that only it has, or as `last`, which `narrowed` applies to."""
+    if reference == "last":
+        wanted = (narrowed or RunFilter()).model_copy(update={"limit": 1})
+        if rows := page(pool, wanted).rows:
+            return rows[0]
+        whose = f" of the agent {wanted.agent!r}" if wanted.agent else ""
+        raise NoSuchRun(f"There is no {' or '.join(wanted.status)}{' ' * bool(wanted.status)}run{whose} yet.")
+    prefix = reference.strip().lower().replace("-", "")
+    if not re.fullmatch("[0-9a-f]{1,32}", prefix):
+        raise NoSuchRun(f"{reference[:60]!r} is not a run's id. Give its 32 hex digits, the first few, or `last`.")
+    query = f"SELECT DISTINCT (run_id, minute) FROM _run_minutes WHERE startsWith(run_id, '{prefix}')"
+    rows = with_keys(pool, pool.select_column(f"{query} LIMIT {_SUGGESTED + 1}"))
+    if not rows:
+        raise NoSuchRun(f"No run's id begins with {prefix}. It may have expired, or not have arrived yet.")
+    if len(rows) > 1:
+        shown = (f"{row.run_id} ({moment(row.started_us):%Y-%m-%d %H:%M} UTC)" for row in rows[:_SUGGESTED])
+        more = ", and others" * (len(rows) > _SUGGESTED)
+        raise AmbiguousRun(f"Several runs' ids begin with {prefix}. Give more of it: {', '.join(shown)}{more}.")
+    return rows[0]
+
+
+def with_keys(pool: Pool, keys: list[tuple[str, int]]) -> list[RunRow]:
+    """Each key is a run's id and its minute."""
+    if not keys:
+        return []
+    query = "SELECT * FROM _runs FINAL WHERE minute IN {minutes:Array(UInt32)} AND run_id IN {ids:Array(String)}"
+    return pool.select(RunRow, query, ids=[run_id for run_id, _ in keys], minutes=list({minute for _, minute in keys}))
+
+
+def latest_start_us(pool: Pool) -> int | None:
+    listed = "FROM _runs WHERE NOT is_wrapper"
+    query = f"SELECT maxOrNull(started_us) {listed} AND day = (SELECT max(day) {listed})"
+    latest_us: int | None = pool.select_column(query)[0]
+    return latest_us
+
+
+def counterpart(pool: Pool, run: RunRow, other: str) -> RunRow:
+    """The run that `other` names; without one, the agent's last good run before this."""
+    if other:
+        return find(pool, other, RunFilter(agent=run.agent))
+    wanted = RunFilter(agent=run.agent, status=["ok"], until=moment(run.started_us + 1).isoformat(), limit=2)
+    for row in page(pool, wanted).rows:
+        if row.run_id != run.run_id:
+            return row
+    raise NoSuchRun(f"The agent {run.agent[:60]!r} has no good run before this one. Name the run to compare it with.")

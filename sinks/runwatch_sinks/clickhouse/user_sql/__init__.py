@@ -1,0 +1,1 @@
+"""Running users' own queries, and refusing those that reach beyond the views."""

@@ -1,0 +1,105 @@
+"""Users' SQL: one SELECT over the views, and nothing else.
+
+`readonly` is not enough: it lets a query read files, write them with INTO OUTFILE, and change its own limits, and the
+embedded engine has no users or grants. So the engine parses the query, and every node of its tree has to be on a list.
+
+A quoted name may hold a line break, and so forge lines of the tree. That can add lines and never remove one, which is
+why each rule refuses on a line (or on a line and the next), and none allows on account of the lines around it.
+"""
+
+import re
+from itertools import pairwise
+
+from runwatch_sinks.clickhouse.connection import Connection, QueryFailed
+from runwatch_sinks.clickhouse.schema import VIEWS
+
+_NODES = frozenset({
+    "SelectWithUnionQuery", "SelectIntersectExceptQuery", "SelectQuery", "Subquery", "WithElement",
+    "ExpressionList", "Function", "Literal", "Identifier", "Asterisk", "QualifiedAsterisk", "TablesInSelectQuery",
+    "TablesInSelectQueryElement", "TableExpression", "TableIdentifier", "TableJoin", "ArrayJoin", "OrderByElement",
+    "InterpolateElement", "WindowDefinition", "WindowListElement", "ColumnsRegexpMatcher", "ColumnsListMatcher",
+    "QualifiedColumnsRegexpMatcher", "QualifiedColumnsListMatcher", "ColumnsTransformerList",
+    "ColumnsExceptTransformer", "ColumnsReplaceTransformer", "ColumnsReplaceTransformer::Replacement", "Collation",
+})  # fmt: skip
+_TABLE_FUNCTIONS = frozenset({"numbers", "values", "generate_series", "generateseries"})
+# The engine's own grouping of its functions. Those outside these groups may touch files, models or other tables.
+_FUNCTION_GROUPS = frozenset({
+    "Aggregate Functions", "Arithmetic", "Arrays", "Bit", "Bitmap", "Comparison", "Conditional", "Dates and Times",
+    "Distance", "Encoding", "Financial", "Geo", "Hash", "IP Address", "JSON", "Logical", "Map", "Mathematical",
+    "Null", "Random Number", "Rounding", "String", "String Replacement", "String Search", "String Splitting",
+    "Time Window", "Tuple", "Type Conversion", "ULID", "URL", "UUID",
+})  # fmt: skip
+_OTHER_FUNCTIONS = frozenset({
+    "bar", "bytesize", "casewithexpression", "formatreadabledecimalsize", "formatreadablequantity",
+    "formatreadablesize", "formatreadabletimedelta", "materialize", "parsetimedelta", "rownumberinallblocks",
+    "runningconcurrency", "totypename", "transform", "version",
+})  # fmt: skip
+_READS = f"a query may read only these views: {', '.join(VIEWS)}"
+
+
+class Refused(Exception):
+    """The query is wrong or not allowed. The message says why."""
+
+
+class Guard:
+    def __init__(self, connection: Connection) -> None:
+        allowed, self._forbidden_scalars = _sort_functions(connection)
+        # `x IN url(...)` calls a table function without a FROM.
+        table_functions = connection.select_column("SELECT lower(name) FROM system.table_functions")
+        self._forbidden_functions = self._forbidden_scalars | {*table_functions} - allowed - _TABLE_FUNCTIONS
+
+    def checked(self, connection: Connection, query: str) -> str:
+        """The query in the engine's own words, which is what should be run."""
+        # As a parameter the text is parsed and cannot run. This also refuses a second statement.
+        canonical = str(connection.select_column("SELECT formatQuery({query:String})", query=query)[0])
+        if canonical == "SHOW TABLES":
+            return f"SELECT arrayJoin({list(VIEWS)}) AS name"
+        if canonical.removeprefix("DESCRIBE TABLE ") in VIEWS:
+            return canonical
+        try:
+            # Only a SELECT with no FORMAT and no INTO OUTFILE can stand in brackets.
+            tree = connection.select_raw(f"EXPLAIN AST SELECT * FROM ({canonical}\n)", "TSVRaw")
+        except QueryFailed as error:
+            if "SYNTAX_ERROR" not in error.reason:
+                raise
+            raise Refused(f"only SELECT is allowed, without FORMAT or INTO OUTFILE; {_READS}") from None
+        self._check(connection, [line.split() or [""] for line in tree.decode(errors="replace").strip().split("\n")])
+        return canonical
+
+    def _check(self, connection: Connection, nodes: list[list[str]]) -> None:
+        own = connection.address.database
+        elsewhere = set(connection.select_column("SELECT name FROM system.databases")) - {own}
+        elsewhere |= {"system", "information_schema", "INFORMATION_SCHEMA"}  # a read-only user may not see them listed
+        tables = set(connection.select_column("SHOW TABLES")) - set(VIEWS)
+        calls = [words[0].lower() for node, *words in nodes if node == "Function" and words]
+        takes_functions = any(name.startswith(("array", "map")) for name in calls)
+        for (parent, *_), (node, *words) in pairwise([[""], *nodes]):
+            name = words[0] if words else ""
+            if node == "Set":
+                raise Refused("a query may not change settings")
+            if node not in _NODES:
+                raise Refused(f"{node[:40]} is not supported in a query")
+            if node == "Function" and parent == "TableExpression":
+                if name.lower() not in _TABLE_FUNCTIONS:
+                    raise Refused(f"the table function {name} is not allowed; {_READS}")
+            elif node == "Function" and name.lower() in self._forbidden_functions:
+                raise Refused(f"the function {name} is not allowed")
+            # Where a lambda may stand, so may a function's bare name: `arrayMap(file, paths)`.
+            if node == "Identifier" and takes_functions and name.lower() in self._forbidden_scalars:
+                raise Refused(f"the function {name} is not allowed; if it is your alias, choose another")
+            # A plain identifier can name a table too: `x IN table`.
+            if node in ("TableIdentifier", "Identifier"):
+                whole = re.sub(r" \((alias|children) .*", "", " ".join(words)).removeprefix(f"{own}.")
+                if whole in tables or any(whole.startswith(f"{database}.") for database in elsewhere):
+                    raise Refused(f"{whole} is not one of the views; {_READS}")
+
+
+def _sort_functions(connection: Connection) -> tuple[set[str], set[str]]:
+    """The engine's functions: allowed, and not. A name in neither is an aggregate's variant, or an error."""
+    functions = connection.select_column(
+        "SELECT (lower(name), lower(alias_to), categories, is_aggregate) FROM system.functions"
+    )
+    allowed = {name for name, _, group, is_aggregate in functions if is_aggregate or group in _FUNCTION_GROUPS}
+    allowed |= _OTHER_FUNCTIONS
+    allowed |= {name for name, alias_to, _, _ in functions if alias_to in allowed}
+    return allowed, {name for name, *_ in functions} - allowed

@@ -1,0 +1,39 @@
+"""Running users' SQL."""
+
+from runwatch_sinks.clickhouse.connection import QueryFailed
+from runwatch_sinks.clickhouse.pool import MAX_MEMORY_BYTES, MAX_RESULT_BYTES, MAX_ROWS, MAX_SECONDS, Pool
+from runwatch_sinks.clickhouse.schema import VIEWS
+from runwatch_sinks.clickhouse.user_sql.guard import Guard, Refused
+
+MAX_QUERY_BYTES = 64 * 2**10
+
+_ADVICE = {
+    60: f"The views are {', '.join(VIEWS)}.",
+    159: f"A query may run for {MAX_SECONDS} s. Narrow its time range.",
+    241: f"A query may use {MAX_MEMORY_BYTES // 2**30} GiB. Narrow its time range, or select fewer payloads.",
+    396: f"An answer may have {MAX_ROWS:,} rows and {MAX_RESULT_BYTES // 2**20} MiB. Add a LIMIT.",
+}
+_SERVER_BUSY = (202, 203)
+
+
+class UserSql:
+    """Give it a pool of its own, so that slow queries do not hold up the pages."""
+
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+        self._guard: Guard | None = None
+
+    def run(self, query: str, *, as_arrays: bool = False) -> bytes:
+        """A line of JSON for each row: an object; or an array, after a line of names. Raises Refused or Unavailable."""
+        if not query.strip():
+            raise Refused("the query is empty")
+        with self._pool.connection() as connection:
+            self._guard = self._guard or Guard(connection)
+            try:
+                form = "JSONCompactEachRowWithNames" if as_arrays else "JSONEachRow"
+                return connection.select_raw(self._guard.checked(connection, query), form)
+            except QueryFailed as error:
+                if error.code in _SERVER_BUSY:
+                    raise
+                reason = error.reason.partition(": In scope SELECT formatQuery")[0]
+                raise Refused(f"{reason} {_ADVICE.get(error.code or 0, '')}".strip()) from None

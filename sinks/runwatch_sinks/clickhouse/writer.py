@@ -1,0 +1,148 @@
+"""The pipeline's storage, in ClickHouse."""
+
+from collections.abc import Collection, Mapping, Sequence
+from decimal import Decimal
+
+from msgspec import Struct
+
+from runwatch_processors.core.assembly.facts import without_bulk
+from runwatch_processors.core.rows import (
+    MESSAGE_CHARS,
+    Alert,
+    Amendment,
+    DeadLetter,
+    LogRow,
+    RunRow,
+    SnapshotRow,
+    Span,
+    StoredRun,
+)
+from runwatch_sinks.clickhouse.connection import Connection
+
+_IDS_PER_QUERY = 2000  # a server takes parameters of up to 128 KiB
+_OF_RUNS = "WHERE minute IN {minutes:Array(UInt32)} AND run_id IN {ids:Array(String)}"
+# Most of what `without_bulk` drops is not even read.
+_SPAN_COLUMNS = f"""
+    * EXCEPT (input, output, params, traceback)
+    REPLACE (
+        substringUTF8(error_message, 1, {MESSAGE_CHARS}) AS error_message,
+        if(parent_id = '' OR remote_parent OR entry OR kind = 'agent', attributes, map()) AS attributes
+    )"""
+_SPANS_PER_COPY = 500
+_AMOUNTS = ("cost_usd", "estimated_usd", "original_usd")
+_COPY_WITH_COSTS = f"""
+    INSERT INTO _spans SELECT * EXCEPT n REPLACE (
+        {{revisions:Array(UInt64)}}[n] AS revision,
+        {{statuses:Array(String)}}[n] AS cost_status,
+        {", ".join(f"toDecimal128OrNull({{{name}:Array(String)}}[n], 12) AS {name}" for name in _AMOUNTS)}
+    )
+    FROM (
+        SELECT *, indexOf({{keys:Array(String)}}, concat(run_id, span_id)) AS n FROM _spans FINAL {_OF_RUNS} AND n > 0
+    )"""
+
+
+class Place(Struct):
+    run_id: str
+    minute: int
+
+
+class _SpanKey(Struct):
+    run_id: str
+    span_id: str
+
+
+class ClickHouseStore:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def watched_runs(self, partitions: Collection[int]) -> list[RunRow]:
+        # The inner query skips FINAL and so can use the index; the outer keeps those whose last version is watched.
+        return self._connection.select(
+            RunRow,
+            """
+            SELECT * EXCEPT attributes FROM _runs FINAL
+            WHERE watched AND (minute, run_id) IN (
+                SELECT minute, run_id FROM _runs WHERE watched AND partition IN {partitions:Array(UInt16)}
+            )""",
+            partitions=list(partitions),
+        )
+
+    def last_position(self) -> int:
+        query = "SELECT greatest((SELECT max(revision) FROM _runs), (SELECT max(position) FROM _spans))"
+        return int(self._connection.select_column(query)[0])
+
+    def unconcluded_runs(self) -> list[str]:
+        """The runs of the last commit that wrote spans, in a stream where a commit is one record."""
+        query = "SELECT DISTINCT run_id FROM _spans WHERE position = (SELECT max(position) FROM _spans)"
+        return self._connection.select_column(query)
+
+    def load(self, run_ids: Sequence[str]) -> dict[str, StoredRun]:
+        runs: dict[str, StoredRun] = {}
+        for first in range(0, len(run_ids), _IDS_PER_QUERY):
+            runs |= self._load(run_ids[first : first + _IDS_PER_QUERY])
+        return runs
+
+    def _load(self, run_ids: Sequence[str]) -> dict[str, StoredRun]:
+        select = self._connection.select
+        places = select(
+            Place, "SELECT run_id, minute FROM _run_minutes WHERE run_id IN {ids:Array(String)}", ids=run_ids
+        )
+        runs = {found.run_id: StoredRun(minute=found.minute) for found in places}
+        if not runs:  # the usual case: they are all new
+            return runs
+        keys = {"ids": list(runs), "minutes": list({found.minute for found in places})}
+        for row in select(RunRow, f"SELECT * FROM _runs FINAL {_OF_RUNS}", **keys):
+            runs[row.run_id].row = row
+        # No FINAL: a run keeps the best row of each span anyway.
+        for span in select(Span, f"SELECT {_SPAN_COLUMNS} FROM _spans {_OF_RUNS}", **keys):
+            runs[span.run_id].spans.append(without_bulk(span))
+        for key in select(_SpanKey, f"SELECT DISTINCT run_id, span_id FROM _amendments {_OF_RUNS}", **keys):
+            runs[key.run_id].amended.append(key.span_id)
+        # A run's alerts have subjects that begin with its id.
+        alerts = "SELECT * FROM _alerts FINAL WHERE left(subject, 32) IN {ids:Array(String)} ORDER BY episode"
+        for alert in select(Alert, alerts, ids=keys["ids"]):
+            runs[alert.subject[:32]].alerts.append(alert)
+        return runs
+
+    def write_minutes(self, minutes: Mapping[str, int]) -> None:
+        self._connection.insert("_run_minutes", [Place(run_id, minute) for run_id, minute in minutes.items()])
+
+    def write_spans(self, rows: Sequence[Span]) -> None:
+        self._connection.insert("_spans", rows)
+
+    def write_costs(self, rows: Sequence[Span]) -> None:
+        """Store a later revision of each span, with this cost. The payloads are copied within ClickHouse."""
+        for first in range(0, len(rows), _SPANS_PER_COPY):
+            spans = rows[first : first + _SPANS_PER_COPY]
+            amounts = {name: [_decimal_text(getattr(span, name)) for span in spans] for name in _AMOUNTS}
+            self._connection.execute(
+                _COPY_WITH_COSTS,
+                minutes=list({span.minute for span in spans}),
+                ids=list({span.run_id for span in spans}),
+                keys=[span.run_id + span.span_id for span in spans],
+                revisions=[span.revision for span in spans],
+                statuses=[span.cost_status for span in spans],
+                **amounts,
+            )
+
+    def write_snapshots(self, rows: Sequence[SnapshotRow]) -> None:
+        self._connection.insert("_snapshots", rows)
+
+    def write_logs(self, rows: Sequence[LogRow]) -> None:
+        self._connection.insert("_logs", rows)
+
+    def write_dead_letters(self, rows: Sequence[DeadLetter]) -> None:
+        self._connection.insert("_dead_letters", rows)
+
+    def write_amendments(self, rows: Sequence[Amendment]) -> None:
+        self._connection.insert("_amendments", rows)
+
+    def write_alerts(self, rows: Sequence[Alert]) -> None:
+        self._connection.insert("_alerts", rows)
+
+    def write_runs(self, rows: Sequence[RunRow]) -> None:
+        self._connection.insert("_runs", rows)
+
+
+def _decimal_text(amount: Decimal | None) -> str:
+    return "unknown" if amount is None else f"{amount:f}"

@@ -1,0 +1,1 @@
+"""Delivering alerts: the outbox, its dispatcher and the channels."""

@@ -1,0 +1,67 @@
+"""Emptying one channel's outbox. Each channel has a courier of its own, so a dead receiver holds up only itself."""
+
+import logging
+import time
+from collections.abc import Callable
+
+from runwatch_sinks.clickhouse.alerting.monitor import firing_alerts
+from runwatch_sinks.clickhouse.connection import Connection
+from runwatch_sinks.notify.channels import Channel, Undeliverable
+from runwatch_sinks.notify.outbox import Message, Outbox
+
+log = logging.getLogger(__name__)
+
+_POLL_S = 1  # which is also as often as Slack takes a message
+_GATHER_S = 2  # after a message, so that the rest of a burst travels together
+_MAX_RETRY_S = 60
+
+
+class Courier:
+    def __init__(self, connection: Connection, name: str, channel: Channel, on_failure: Callable[[], None]) -> None:
+        self._connection = connection
+        self._name = name or "the topic"
+        self._outbox = Outbox(connection, name)
+        self._channel_name = name
+        self._channel = channel
+        self._on_failure = on_failure
+        self._failures = 0
+        self._unrecorded: Message | None = None
+        self._reminded_at = float("-inf")
+
+    def deliver(self, *, may_resend: bool = True) -> float:
+        """Send one message, if one is owed. Returns the seconds to wait before the next. Raises Unavailable."""
+        self._record_delivery()
+        now_us = time.time_ns() // 1000
+        # A reminder that is due goes first, or a busy outbox would let the receiver forget what is firing.
+        reminder = self._reminder(now_us)
+        message = reminder or self._outbox.next_message(now_us)
+        if message is None or (message.was_begun and not may_resend):
+            return _POLL_S
+        try:
+            self._channel.send(message)
+        except Undeliverable as error:
+            self._on_failure()
+            self._failures += 1
+            if error.is_final or self._failures == 1:
+                fate = "The message is dropped" if error.is_final else "Trying again until it works"
+                log.warning("Cannot notify %s: %s. %s.", self._name, error, fate)
+            if not error.is_final:
+                return max(error.retry_after_s, min(2.0 ** min(self._failures - 1, 10), _MAX_RETRY_S))
+        self._failures, self._unrecorded = 0, None if reminder else message
+        self._record_delivery()
+        return _GATHER_S
+
+    def _record_delivery(self) -> None:
+        """If storage is away just after a delivery, this is tried again and the message is not."""
+        if self._unrecorded is not None:
+            self._outbox.finish(self._unrecorded)
+            self._unrecorded = None
+
+    def _reminder(self, now_us: int) -> Message | None:
+        """One that fails waits for its next turn, so that it does not hold up the outbox."""
+        every_s = self._channel.remind_every_s
+        if every_s is None or time.monotonic() - self._reminded_at < every_s:
+            return None
+        firing = [alert for alert in firing_alerts(self._connection, now_us) if self._channel_name in alert.channels]
+        self._reminded_at = time.monotonic()
+        return Message("", firing) if firing else None

@@ -1,0 +1,74 @@
+"""What each channel has yet to be told.
+
+There is nothing to put in: an alert owes each of its channels a notice that it fired, and one that it was resolved.
+Notices are given their message's id before it is sent, so a message that is sent again is the same message.
+"""
+
+import hashlib
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from runwatch_processors.core.rows import Alert
+from runwatch_sinks.clickhouse.connection import Connection
+
+TOPIC = ""  # the name under which runwatch.alerts is a channel, and one of every alert
+MAX_AGE_US = 3 * 86_400 * 10**6
+_ALERTS_PER_MESSAGE = 250
+
+_OWED = """
+    SELECT a.* EXCEPT says_firing, says_firing, n.message_id AS message_id
+    FROM (
+        SELECT *, says_firing FROM _alerts FINAL ARRAY JOIN if(is_firing, [true], [true, false]) AS says_firing
+        WHERE changed_us > {since_us:Int64} AND ({channel:String} = '' OR has(channels, {channel:String}))
+    ) AS a
+    LEFT JOIN (SELECT * FROM _notices FINAL WHERE channel = {channel:String}) AS n
+        ON a.alert_id = n.alert_id AND a.says_firing = n.is_firing
+    WHERE NOT n.is_finished
+    ORDER BY message_id DESC, if(says_firing, fired_us, changed_us), says_firing DESC, alert_id
+    LIMIT {limit:UInt32}"""
+
+
+class _Owed(Alert, kw_only=True):
+    says_firing: bool
+    message_id: str
+
+
+class Message(Struct):
+    message_id: str
+    alerts: Sequence[Alert]  # each as it was at the moment of which the message tells
+    was_begun: bool = False  # by an earlier try, perhaps another processor's
+
+
+class Outbox:
+    def __init__(self, connection: Connection, channel: str) -> None:
+        self._connection = connection
+        self._channel = channel
+
+    def next_message(self, now_us: int) -> Message | None:
+        owed = self._connection.select(
+            _Owed, _OWED, channel=self._channel, since_us=now_us - MAX_AGE_US, limit=_ALERTS_PER_MESSAGE
+        )
+        if not owed:
+            return None
+        # One that was begun and not finished comes first.
+        message_id = owed[0].message_id
+        alerts = [replace(notice, is_firing=notice.says_firing) for notice in owed if notice.message_id == message_id]
+        if message_id:
+            return Message(message_id, alerts, was_begun=True)
+        told = repr([self._channel, *((alert.alert_id, alert.is_firing) for alert in alerts)])
+        message = Message(f"msg_{hashlib.sha256(told.encode()).hexdigest()[:32]}", alerts)
+        self._note(message, is_finished=False)
+        return message
+
+    def finish(self, message: Message) -> None:
+        self._note(message, is_finished=True)
+
+    def _note(self, message: Message, *, is_finished: bool) -> None:
+        shared = {"channel": self._channel, "message_id": message.message_id, "is_finished": int(is_finished)}
+        rows = [
+            shared | {"alert_id": alert.alert_id, "is_firing": alert.is_firing, "fired_us": alert.fired_us}
+            for alert in message.alerts
+        ]
+        self._connection.insert("_notices", rows)

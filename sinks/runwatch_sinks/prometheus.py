@@ -1,0 +1,201 @@
+"""Prometheus metrics. A counter moves by the increase from the stored run to the new one, so a replay moves nothing."""
+
+import time
+from collections import Counter as Tally
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+
+from prometheus_client import CollectorRegistry, Counter, Histogram
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from runwatch_processors.core.assembly.assembler import Changes
+from runwatch_processors.core.assembly.run import RunChange
+from runwatch_processors.core.records import Record
+from runwatch_processors.core.rows import Alert, RunRow, Span
+
+OVERFLOW = "__other__"
+MAX_VALUES_PER_LABEL = 200
+MAX_COMBINATIONS = 1000  # of the labels that a run has
+_MAX_VALUE_CHARS = 128
+_VERDICTS = ("ok", "failed", "lost", "cancelled", "partial")
+_TOKEN_TYPES = ("input", "cache_read", "cache_write", "output")
+_RUN_BUCKETS_S = (0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 14400, 43200)
+_CALL_BUCKETS_S = (0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 120, 300, 600)
+_AGE_BUCKETS_S = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300, 3600)
+
+_Labels = tuple[str, ...]
+_Increases = defaultdict[tuple[Counter, _Labels], float]
+
+
+class _CappedValues:
+    """Users choose these names, and each new one is a series for the life of the process."""
+
+    def __init__(self) -> None:
+        self._known: set[str] = set()
+
+    def __call__(self, value: str) -> str:
+        value = value[:_MAX_VALUE_CHARS]
+        if value not in self._known:
+            if len(self._known) >= MAX_VALUES_PER_LABEL:
+                return OVERFLOW
+            self._known.add(value)
+        return value
+
+
+class Metrics(Collector):
+    """Written by the pipeline's thread and scraped from another."""
+
+    def __init__(self, registry: CollectorRegistry, run_labels: Sequence[str] = ()) -> None:
+        self.lag: Callable[[], Mapping[int, int]] = dict
+        self.slowest_clock_s = time.time()  # until it is known, its age is that of the process
+        self._run_labels = run_labels
+        self._names = ("agent", "environment", *run_labels)
+        self._caps = [_CappedValues() for _ in self._names]
+        self._model, self._tool = _CappedValues(), _CappedValues()
+        self._firing: Tally[_Labels] = Tally()
+        self._active: dict[str, _Labels] = {}
+        self._introduced: set[_Labels] = set()
+
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(f"runwatch_{name}", meaning, (*self._names, *labels), registry=registry)
+
+        def histogram(name: str, meaning: str, buckets: Sequence[float], *labels: str) -> Histogram:
+            return Histogram(f"runwatch_{name}", meaning, (*self._names, *labels), buckets=buckets, registry=registry)
+
+        self._runs = counter("runs", "Runs that got a verdict.", "status")
+        self._run_duration = histogram("run_duration_seconds", "From a run's start to its end.", _RUN_BUCKETS_S)
+        self._llm_calls = counter("llm_calls", "Model calls that ended.", "model", "status")
+        self._llm_duration = histogram("llm_duration_seconds", "Length of a model call.", _CALL_BUCKETS_S, "model")
+        self._tokens = counter("llm_tokens", "Tokens, by types that do not overlap.", "model", "type")
+        self._cost = counter("llm_cost_usd", "Cost of the calls that have a price.", "model")
+        self._tool_calls = counter("tool_calls", "Tool calls that ended.", "tool", "status")
+        self._events = Counter("runwatch_events", "Events processed, repeats included.", registry=registry)
+        self._dead_letters = Counter("runwatch_dead_letters", "Bad events set aside.", registry=registry)
+        self._age = Histogram(
+            "runwatch_write_age_seconds",
+            "From the stream's taking a batch's oldest event to the end of its write.",
+            buckets=_AGE_BUCKETS_S,
+            registry=registry,
+        )
+        self._write = Histogram(
+            "runwatch_write_duration_seconds", "The writes of one batch.", buckets=_AGE_BUCKETS_S, registry=registry
+        )
+        self.failed_notifications = Counter(
+            "runwatch_notification_failures", "Tries to deliver a message that failed.", ["channel"], registry=registry
+        )
+        registry.register(self)
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        family = GaugeMetricFamily("runwatch_runs_active", "Runs that are running.", labels=self._names)
+        active = Tally(self._active.copy().values())
+        for labels in self._introduced.copy():
+            family.add_metric(labels, active[labels])
+        yield family
+        family = GaugeMetricFamily("runwatch_alerts_firing", "Alerts that are firing.", labels=(*self._names, "rule"))
+        for labels, alerts in self._firing.items():
+            family.add_metric(labels, alerts)
+        yield family
+        family = GaugeMetricFamily("runwatch_consumer_lag_records", "Records yet to be stored.", labels=["partition"])
+        for partition, records in self.lag().items():
+            family.add_metric([str(partition)], records)
+        yield family
+        age_s = max(time.time() - self.slowest_clock_s, 0)
+        yield GaugeMetricFamily("runwatch_slowest_clock_age_seconds", "How far behind the window rules are.", age_s)
+
+    def show_firing(self, alerts: Iterable[Alert], *, is_judge: bool) -> None:
+        """Only the process that judges the windows reports these, so that a sum over processes is right."""
+        firing: Tally[_Labels] = Tally(dict.fromkeys(self._firing if is_judge else (), 0))
+        firing.update((*self._capped(alert), alert.rule) for alert in alerts)
+        self._firing = firing
+
+    def adopt(self, rows: Sequence[RunRow]) -> None:
+        running = (row for row in rows if row.status == "running" and not (row.imported or row.is_wrapper))
+        self._active |= {row.run_id: self._labels(row) for row in running}
+
+    def release(self) -> None:
+        self._active = {}
+
+    def observe(self, records: Sequence[Record], changes: Changes, write_s: float) -> None:
+        # Summed first: a labelled counter costs several microseconds to find and move.
+        increases: _Increases = defaultdict(float)
+        labels_of: dict[str, _Labels] = {}
+        for change in changes.runs:
+            if change.after.imported or change.after.is_wrapper:
+                self._active.pop(change.after.run_id, None)
+                continue
+            labels = labels_of[change.after.run_id] = self._labels(change.after)
+            self._observe_run(change, labels)
+            for call in change.calls.finished:
+                self._observe_call(call, labels, increases)
+            for call in change.calls.spent:
+                self._observe_spending(call, (*labels, self._model(call.model)), increases)
+        for span in changes.spans:
+            if span.status == "running" and span.run_id in labels_of:
+                self._expect(span, labels_of[span.run_id], increases)
+        for (counter, labels), increase in increases.items():
+            counter.labels(*labels).inc(increase)
+        self._events.inc(sum(len(record.events) for record in records))
+        self._dead_letters.inc(len(changes.dead_letters))
+        if times_s := [record.time_s for record in records if record.events]:
+            self._age.observe(max(time.time() - min(times_s), 0))
+            self._write.observe(write_s)
+
+    def _capped(self, about: RunRow | Alert) -> _Labels:
+        values = about.agent, about.environment, *(about.labels.get(name, "") for name in self._run_labels)
+        return tuple(cap(value) for cap, value in zip(self._caps, values, strict=True))
+
+    def _labels(self, row: RunRow) -> _Labels:
+        labels = self._capped(row)
+        if labels not in self._introduced and len(self._introduced) >= MAX_COMBINATIONS:
+            labels = (OVERFLOW,) * len(labels)
+        if labels not in self._introduced:
+            self._introduced.add(labels)
+            for status in _VERDICTS:  # `increase()` does not see the value with which a series begins
+                self._runs.labels(*labels, status)
+            self._run_duration.labels(*labels)
+        return labels
+
+    def _expect(self, started: Span, labels: _Labels, increases: _Increases) -> None:
+        """Begin at zero the series that the span will move when it ends."""
+        if started.kind == "tool":
+            counter, labels = self._tool_calls, (*labels, self._tool(started.name))
+        elif started.kind == "llm" and started.model:
+            counter, labels = self._llm_calls, (*labels, self._model(started.model))
+            self._llm_duration.labels(*labels)
+            increases[self._cost, labels] += 0
+            for token_type in _TOKEN_TYPES:
+                increases[self._tokens, (*labels, token_type)] += 0
+        else:
+            return
+        for status in ("ok", "failed"):
+            increases[counter, (*labels, status)] += 0
+
+    def _observe_run(self, change: RunChange, labels: _Labels) -> None:
+        run = change.after
+        if run.ended_us is None:
+            self._active[run.run_id] = labels
+            return
+        self._active.pop(run.run_id, None)
+        if change.has_new_status:
+            exemplar = {"run_id": run.run_id}
+            self._runs.labels(*labels, run.status).inc(1, exemplar)
+            self._run_duration.labels(*labels).observe((run.ended_us - run.started_us) / 1e6, exemplar)
+
+    def _observe_call(self, call: Span, labels: _Labels, increases: _Increases) -> None:
+        if call.kind == "tool":
+            counter, labels = self._tool_calls, (*labels, self._tool(call.name))
+        else:
+            counter, labels = self._llm_calls, (*labels, self._model(call.model))
+            seconds = ((call.ended_us or call.started_us) - call.started_us) / 1e6
+            self._llm_duration.labels(*labels).observe(seconds, {"run_id": call.run_id})
+        increases[counter, (*labels, call.status)] += 1
+        increases[counter, (*labels, "failed")] += 0  # so that the first failure is an increase
+
+    def _observe_spending(self, call: Span, labels: _Labels, increases: _Increases) -> None:
+        read, written = call.cache_read_tokens or 0, call.cache_write_tokens or 0
+        increases[self._tokens, (*labels, "input")] += max((call.input_tokens or 0) - read - written, 0)
+        increases[self._tokens, (*labels, "cache_read")] += read
+        increases[self._tokens, (*labels, "cache_write")] += written
+        increases[self._tokens, (*labels, "output")] += call.output_tokens or 0
+        increases[self._cost, labels] += float(call.cost_usd or 0)
