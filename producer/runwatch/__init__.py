@@ -2,24 +2,33 @@
 
 from typing import TYPE_CHECKING
 
+from runwatch._delivery import client as _client
 from runwatch._delivery.client import flush, init
 from runwatch._tracing.api import current_run, llm, run, snapshot, step, tool, traceparent
 from runwatch._tracing.runs import Run
 from runwatch._tracing.spans import LlmCall, Span
 
 if TYPE_CHECKING:
+    from runwatch._delivery.settings import Settings
     from runwatch._tracing.log_handler import LogHandler
 else:
 
     def __getattr__(name: str) -> type:
         if name != "LogHandler":
             raise AttributeError(f"module 'runwatch' has no attribute {name!r}")
-        from runwatch._tracing.log_handler import (
-            LogHandler,  # `logging` would be a sixth of the time of importing runwatch
-        )
+        # Importing `logging` would add a sixth to the time that importing runwatch takes.
+        from runwatch._tracing.log_handler import LogHandler
 
         return LogHandler
 
+
+def _install_hooks(settings: "Settings") -> None:
+    from runwatch._hooks import install  # slow to import, so it waits until the SDK is set up
+
+    install(handle_sigterm=settings.handle_sigterm)
+
+
+_client.when_enabled.append(_install_hooks)
 
 __all__ = [
     "LlmCall",

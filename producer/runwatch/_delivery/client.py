@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 EXIT_TIMEOUT_S = 4  # so that exit, with the writing of the spool, is delayed by under 5 s
 
+# The layers above this one attach themselves here.
+when_enabled: list[Callable[[Settings], None]] = []
 before_close: list[Callable[[], None]] = []
 
 _lock = threading.RLock()
@@ -66,10 +68,8 @@ def init(
         enabled=enabled,
     )
     with _lock:
-        if chosen.enabled:
-            from runwatch import _hooks  # slow to import, and imports this module
-
-            _hooks.install(handle_sigterm=chosen.handle_sigterm)
+        for install in when_enabled if chosen.enabled else ():
+            install(chosen)
         secrets.read_environment()
         values.rules = values.Rules(chosen.max_value_bytes, mask)
         if mask is not None or not chosen.capture_content:

@@ -21,6 +21,7 @@ from runwatch._model import wire
 from runwatch._model.events import LINK_SOURCE, End, RunContext, Start
 from runwatch._model.tracestate import RUN_ATTRIBUTE
 from runwatch._tracing import context
+from runwatch._tracing.exporters import will_arrive
 from runwatch._tracing.places import Place
 
 E = TypeVar("E", Start, End)
@@ -50,8 +51,6 @@ class Link:
         if place is not None and (place._in_run or place._has_ended()):
             return cls(None, place._run_id)  # a run that queued this job, or that has ended
         if (span := context.current_otel_span()) is not None:
-            from runwatch._tracing.otel_bridge import will_arrive
-
             ids = span.get_span_context()
             if (membership := context.membership_of(ids)) is not None:
                 return cls(None, membership.run_id)  # a run in the service that called this one

@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Callable
 from typing import Any
-from urllib.parse import urlsplit
 
 from runwatch._delivery import client
 from runwatch._guard import guarded
@@ -11,19 +10,8 @@ from runwatch._model import tracestate
 from runwatch._model.wire import as_text
 from runwatch._patching import Patch, wrap
 from runwatch._tracing import context
+from runwatch._tracing.exporters import will_arrive
 from runwatch._tracing.places import Place
-
-
-def will_arrive(span: Any) -> bool:
-    """Whether an exporter of the span's provider sends to the same runwatch as the SDK does."""
-    ours = _address(client.settings().url)
-    processors = getattr(getattr(span, "_span_processor", None), "_span_processors", ())
-    endpoints = (getattr(getattr(processor, "span_exporter", None), "_endpoint", None) for processor in processors)
-    return any(isinstance(endpoint, str) and _address(endpoint) == ours for endpoint in endpoints)
-
-
-def _address(url: str) -> str:
-    return urlsplit(url).netloc.replace("localhost", "127.0.0.1")
 
 
 def _place_for_otel() -> Place | None:
@@ -65,7 +53,7 @@ def _go_live_under_exec(span: Any) -> None:
     processors = span._span_processor
     if span.parent is not None and not span.parent.is_remote:
         return
-    from runwatch.otel import LiveSpanProcessor
+    from runwatch._tracing.live_spans import LiveSpanProcessor
 
     if will_arrive(span) and not any(isinstance(one, LiveSpanProcessor) for one in processors._span_processors):
         processors.add_span_processor(LiveSpanProcessor())
