@@ -17,7 +17,7 @@ from runwatch._model.events import End, Event, ModelCall, Start, Usage
 from runwatch_processors.core.assembly.assembler import Assembler
 from runwatch_processors.core.pricing import PriceBook
 from runwatch_processors.core.records import Record
-from runwatch_processors.core.timers import Patience
+from runwatch_processors.core.timers import Timeouts
 from runwatch_server.config.schema import Config
 from scripts.screenshots import QUIET
 
@@ -68,7 +68,7 @@ def _one_more(take: Callable[[list[Event]], None], long: _Run, where: str, unit_
 
 def _in_the_core() -> dict[str, float]:
     """Without the inserts, whose fixed cost would hide a growth."""
-    assembler, positions = Assembler(Patience(), PriceBook(), Config().active_rules()), count()
+    assembler, positions = Assembler(Timeouts(), PriceBook(), Config().active_rules()), count()
 
     def take(events: list[Event]) -> None:
         batch = assembler.admit([Record(partition=0, position=next(positions), time_s=time.time(), events=events)])

@@ -2,7 +2,7 @@
 
 import sys
 
-from runwatch_server.problems import Problem, require_extra
+from runwatch_server.errors import CommandError, require_extra
 
 
 def main() -> None:
@@ -15,7 +15,7 @@ def main() -> None:
         from runwatch_server.cli.app import app
 
         app(prog_name="runwatch")
-    except Problem as problem:
+    except CommandError as problem:
         sys.exit(f"runwatch: {problem}")
 
 

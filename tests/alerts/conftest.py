@@ -6,7 +6,7 @@ from prometheus_client import CollectorRegistry
 
 from runwatch_processors.core.assembly.assembler import Assembler, Clock
 from runwatch_processors.core.records import Record
-from runwatch_processors.core.timers import Patience
+from runwatch_processors.core.timers import Timeouts
 from runwatch_processors.stream.pipeline import Pipeline
 from runwatch_sinks.clickhouse.alerting.monitor import Monitor
 from runwatch_sinks.clickhouse.writer import ClickHouseStore
@@ -25,7 +25,7 @@ class Desk:
 
     def restart(self):
         store, meter = ClickHouseStore(self.database), Metrics(CollectorRegistry())
-        self.pipeline = Pipeline(store, meter, lambda: Assembler(Patience(), prices(), self.rules))
+        self.pipeline = Pipeline(store, meter, lambda: Assembler(Timeouts(), prices(), self.rules))
         self.monitor = Monitor(self.database, self.rules, partitions=1)
 
     def receive(self, *events, at=0, is_tick=False):

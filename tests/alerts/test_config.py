@@ -8,7 +8,7 @@ import pytest
 from runwatch._model.events import Usage
 from runwatch_processors.core.rules.rule import DEFAULT_RULES, Rule
 from runwatch_server.config.schema import read_config, read_rules
-from runwatch_server.problems import Problem
+from runwatch_server.errors import CommandError
 from tests.support.processes import ROOT, runwatch
 
 
@@ -97,7 +97,7 @@ def test_the_defaults_are_on_until_a_rule_of_their_name_changes_them(read):
     ],
 )
 def test_a_mistake_is_reported_with_its_file_its_key_and_what_is_allowed(read, text, message):
-    with pytest.raises(Problem, match=r"rules\.yaml") as raised:
+    with pytest.raises(CommandError, match=r"rules\.yaml") as raised:
         read(text)
     assert (message in str(raised.value), "hunter2" in str(raised.value)) == (True, False), raised.value
 
@@ -155,7 +155,7 @@ def test_a_price_applies_from_its_first_day_to_its_last_in_utc(read):
     ],
 )
 def test_a_mistake_in_the_days_of_prices_is_named(read, entries, message):
-    with pytest.raises(Problem) as raised:
+    with pytest.raises(CommandError) as raised:
         read("prices: {m: " + entries.replace("FREE", "input: 0, output: 0") + "}")
     assert message in str(raised.value)
 
@@ -169,7 +169,7 @@ def test_a_backtest_needs_the_variables_of_the_rules_and_not_of_the_channels(tmp
     path.write_text(text)
     assert [rule.name for rule in read_rules(path)] == [rule.name for rule in DEFAULT_RULES]
     path.write_text(text + "rules: [{name: run_loop, above: '${UNSET}'}]")
-    with pytest.raises(Problem, match="line 3: the variable UNSET is not set"):
+    with pytest.raises(CommandError, match="line 3: the variable UNSET is not set"):
         read_rules(path)
 
 

@@ -8,7 +8,7 @@ from standardwebhooks import Webhook as Verifier
 from runwatch._model.events import RunContext
 from runwatch_processors.core.rules.rule import Rule
 from runwatch_server.config.schema import ChannelConfig
-from runwatch_sinks.notify.dispatcher import Courier
+from runwatch_sinks.notify.dispatcher import Dispatcher
 from runwatch_sinks.times import moment
 from tests.sinks.test_exactly_once import STEPS, Worker
 from tests.support.builders import Trace
@@ -23,12 +23,12 @@ def desk(desk):
 
 
 @pytest.fixture
-def courier(database, receiver):
+def dispatcher(database, receiver):
     """Each one made is as after a restart."""
 
     def make(type="webhook", name="ops", **options):
         channel = ChannelConfig(type=type, url=f"{receiver.url}/", **options).connect("https://runwatch.example")
-        return Courier(database, name, channel, lambda: None)
+        return Dispatcher(database, name, channel, lambda: None)
 
     return make
 
@@ -37,14 +37,14 @@ def lose(desk, *traces):
     desk.receive(*(trace.end("root", status="lost") for trace in traces))
 
 
-def test_a_webhook_gets_the_alerts_columns_and_a_link_signed_once_for_each_change(desk, courier, receiver):
+def test_a_webhook_gets_the_alerts_columns_and_a_link_signed_once_for_each_change(desk, dispatcher, receiver):
     trace = Trace()
     lose(desk, trace)
     for _ in range(2):
-        courier(secret=SECRET).deliver()
-        courier(name="added later").deliver()
+        dispatcher(secret=SECRET).deliver()
+        dispatcher(name="added later").deliver()
     desk.receive(trace.end("root"))
-    courier(secret=SECRET).deliver()
+    dispatcher(secret=SECRET).deliver()
 
     fired, resolved = (
         Verifier(SECRET).verify(request.body, dict(request.headers))["alerts"] for request in receiver.requests
@@ -55,17 +55,17 @@ def test_a_webhook_gets_the_alerts_columns_and_a_link_signed_once_for_each_chang
     assert (fired[0]["alert_id"], fired[0]["url"]) == (row["alert_id"], f"https://runwatch.example/runs/{trace.id}")
 
 
-def test_a_message_that_failed_is_sent_again_unchanged_with_its_key_across_restarts(desk, courier, receiver):
+def test_a_message_that_failed_is_sent_again_unchanged_with_its_key_across_restarts(desk, dispatcher, receiver):
     first, second = Trace(), Trace()
     lose(desk, first)
     receiver.status, receiver.answer_headers = 503, {"Retry-After": "7"}
-    assert courier().deliver() == 7
+    assert dispatcher().deliver() == 7
 
     lose(desk, second)
     desk.receive(first.end("root"))
     receiver.status = 200
     for _ in range(3):
-        courier().deliver()
+        dispatcher().deliver()
 
     failed, again, later = receiver.requests
     assert (failed.body, failed.headers["Idempotency-Key"]) == (again.body, again.headers["webhook-id"])
@@ -88,10 +88,10 @@ def test_a_message_that_failed_is_sent_again_unchanged_with_its_key_across_resta
         ("alertmanager", 503, True),
     ],
 )
-def test_each_receiver_has_its_own_rules_for_trying_again(desk, courier, receiver, caplog, type, status, is_retried):
+def test_each_receiver_has_its_own_rules_for_trying_again(desk, dispatcher, receiver, caplog, type, status, is_retried):
     lose(desk, Trace())
     receiver.status, receiver.answer_headers = status, {"Location": f"{receiver.url}/elsewhere"}
-    same = courier(type)
+    same = dispatcher(type)
     waits_s = [same.deliver() for _ in range(3)]
 
     assert len(receiver.requests) == (3 if is_retried else 1)
@@ -99,10 +99,12 @@ def test_each_receiver_has_its_own_rules_for_trying_again(desk, courier, receive
     assert (f"it answered {status}" in caplog.text, receiver.url in caplog.text) == (True, False)
 
 
-def test_two_hundred_runs_lost_together_make_one_message_in_slack_with_no_markup_from_agents(desk, courier, receiver):
+def test_two_hundred_runs_lost_together_make_one_message_in_slack_with_no_markup_from_agents(
+    desk, dispatcher, receiver
+):
     lose(desk, *(Trace("<!channel> & @here") for _ in range(200)))
     for _ in range(2):
-        courier("slack").deliver()
+        dispatcher("slack").deliver()
 
     [message] = (request.json for request in receiver.requests)
     assert message["text"].splitlines()[-1] == "And 190 more: 190 firing, 0 resolved."
@@ -111,8 +113,10 @@ def test_two_hundred_runs_lost_together_make_one_message_in_slack_with_no_markup
     assert "<https://runwatch.example/runs/" in message["blocks"][1]["elements"][0]["text"]
 
 
-def test_alertmanager_is_reminded_of_what_is_still_firing_however_busy_the_outbox(desk, courier, receiver, monkeypatch):
-    same, first, now_s = courier("alertmanager"), Trace(), time.monotonic()
+def test_alertmanager_is_reminded_of_what_is_still_firing_however_busy_the_outbox(
+    desk, dispatcher, receiver, monkeypatch
+):
+    same, first, now_s = dispatcher("alertmanager"), Trace(), time.monotonic()
     same.deliver()
     lose(desk, first)
     same.deliver()
@@ -126,8 +130,8 @@ def test_alertmanager_is_reminded_of_what_is_still_firing_however_busy_the_outbo
     assert reminded["endsAt"] > sent["endsAt"] > sent["startsAt"]
 
 
-def test_alertmanager_keeps_an_alert_for_long_enough_to_page_and_no_longer(desk, courier, receiver, monkeypatch):
-    same, brief, long, now_s = courier("alertmanager"), Trace(), Trace(), time.time()
+def test_alertmanager_keeps_an_alert_for_long_enough_to_page_and_no_longer(desk, dispatcher, receiver, monkeypatch):
+    same, brief, long, now_s = dispatcher("alertmanager"), Trace(), Trace(), time.time()
     lose(desk, brief, long)
     desk.receive(brief.end("root"))
     for _ in range(2):
@@ -140,35 +144,35 @@ def test_alertmanager_keeps_an_alert_for_long_enough_to_page_and_no_longer(desk,
     assert receiver.requests[-1].json[0]["endsAt"] < moment(time.time_ns() // 1000)
 
 
-def test_a_runs_labels_cannot_choose_its_route_in_alertmanager(desk, courier, receiver):
+def test_a_runs_labels_cannot_choose_its_route_in_alertmanager(desk, dispatcher, receiver):
     desk.receive(Trace().end("root", status="lost", context=RunContext(labels={"severity": "critical"})))
-    courier("alertmanager").deliver()
+    dispatcher("alertmanager").deliver()
     assert set(receiver.requests[0].json[0]["labels"]) == {"alertname", "alert_id", "agent", "run_id", "label_severity"}
 
 
-def test_a_verdict_that_expires_is_resolved_once_for_programs_and_silently_for_people(desk, courier, receiver):
+def test_a_verdict_that_expires_is_resolved_once_for_programs_and_silently_for_people(desk, dispatcher, receiver):
     trace = Trace()
     lose(desk, trace)
-    courier().deliver()
+    dispatcher().deliver()
     assert (desk.judge(at=86_399), desk.judge(at=86_401)) == (["firing"], ["resolved"])
     desk.restart()
     desk.receive(trace.end("late", at=5), at=86_402)
     for _ in range(2):
-        courier().deliver()
+        dispatcher().deliver()
     assert [alert["state"] for alert in receiver.alerts()] == ["firing", "resolved"]
 
     lose(desk, Trace())
-    courier("slack").deliver()
+    dispatcher("slack").deliver()
     desk.judge(at=2 * 86_400)
-    courier("slack").deliver()
+    dispatcher("slack").deliver()
     assert [request.json["text"].split(":")[0] for request in receiver.requests[2:]] == ["Firing"]
 
 
-def test_a_new_owner_holds_back_only_a_message_that_the_last_one_began(desk, courier, receiver):
+def test_a_new_owner_holds_back_only_a_message_that_the_last_one_began(desk, dispatcher, receiver):
     lose(desk, Trace())
     receiver.status = 503
     for may_resend, sent in ((False, 1), (False, 1), (True, 2)):
-        courier().deliver(may_resend=may_resend)
+        dispatcher().deliver(may_resend=may_resend)
         assert len(receiver.requests) == sent
 
 
@@ -223,8 +227,8 @@ def test_no_crash_or_replay_raises_a_second_alert_for_a_rule_with_a_timer(databa
     ]
 
 
-def test_slack_does_not_say_that_what_is_resolved_is_still_so(desk, courier, receiver):
-    slack, trace = courier("slack"), Trace()
+def test_slack_does_not_say_that_what_is_resolved_is_still_so(desk, dispatcher, receiver):
+    slack, trace = dispatcher("slack"), Trace()
     lose(desk, trace)
     slack.deliver()
     desk.receive(trace.end("root"), at=50)

@@ -3,7 +3,7 @@ import pytest
 from runwatch._model.events import RunContext
 from runwatch_processors.core.assembly.assembler import Clock
 from runwatch_processors.core.rules.rule import DEFAULT_RULES, Rule
-from runwatch_processors.core.timers import Patience
+from runwatch_processors.core.timers import Timeouts
 from runwatch_sinks.clickhouse.alerting.backtest import backtest, unknown_labels
 from runwatch_sinks.clickhouse.alerting.monitor import Monitor
 from tests.support.builders import Trace, us
@@ -100,14 +100,14 @@ def test_spend_counts_when_the_call_is_made_by_the_rules_groups_and_says_what_is
     assert desk.judge(at=5) == []
 
     costliest = spend(10, 3, labels=ours)
-    twin = Trace(run_id=costliest[0].run_id).call("twin", (3 * 10**6, 0), parent="chat", at=10)
-    desk.receive(*costliest, twin, *costliest)
+    duplicate = Trace(run_id=costliest[0].run_id).call("duplicate", (3 * 10**6, 0), parent="chat", at=10)
+    desk.receive(*costliest, duplicate, *costliest)
     assert desk.judge(at=15) == ["firing"]
     [alert] = desk.alerts()
-    assert (alert["value"], alert["labels"], alert["run_id"]) == (0.75, ours, twin.run_id)
+    assert (alert["value"], alert["labels"], alert["run_id"]) == (0.75, ours, duplicate.run_id)
     assert alert["summary"] == (
         "Runs of ch_o* or chro* (team=it's) spent $0.75 in the last 1 h, over $0.30, with 1 call unpriced; "
-        f"the most went to gpt-4o-mini and to run {twin.run_id[:12]}."
+        f"the most went to gpt-4o-mini and to run {duplicate.run_id[:12]}."
     )
     assert desk.judge(at=3612) == ["resolved"]
 
@@ -169,7 +169,7 @@ def test_each_job_of_a_list_is_waited_for_live_and_in_a_backtest_until_it_is_tak
     for at in range(0, 300, 50):
         desk.receive(*runs(ok=1, at=at), at=at)
         desk.judge(at=at + 3)
-    replayed = backtest(desk.database, [rule], Patience(), us(0), us(300))
+    replayed = backtest(desk.database, [rule], Timeouts(), us(0), us(300))
     assert [alert["agent"] for alert in desk.alerts()] == [alert.agent for alert in replayed] == ["nightly"]
 
     desk.rules = [absent("chronos")]
@@ -230,7 +230,7 @@ def test_a_backtest_finds_what_the_live_rules_fired(desk):
     for second in (40, 1300):
         desk.judge(at=second)
 
-    replayed = backtest(desk.database, rules, Patience(), us(-100), us(1300))
+    replayed = backtest(desk.database, rules, Timeouts(), us(-100), us(1300))
 
     assert sorted((a.rule, a.agent, a.value) for a in replayed if a.rule != "absent") == sorted(
         (a["rule"], a["agent"], a["value"]) for a in desk.alerts() if a["rule"] != "absent"
@@ -250,7 +250,7 @@ def test_a_backtest_of_a_long_period_misses_nothing_in_a_short_window(desk):
         return Rule(name="missing", when="no_run", window_s=30, where={"agent": [agent]})
 
     def spans_of(rule):
-        found = backtest(desk.database, [rule], Patience(), us(-5), us(7 * 86_400))
+        found = backtest(desk.database, [rule], Timeouts(), us(-5), us(7 * 86_400))
         return [(alert.fired_us, None if alert.is_firing else alert.changed_us) for alert in found]
 
     assert spans_of(failures) == [(us(at + 1), us(at + 7)) for at in starts]
@@ -267,7 +267,7 @@ def test_a_backtest_tells_of_a_nested_runs_budget_in_the_same_words_as_live(desk
     desk.receive(trace.call("chat", (10**6, 0), parent="inner", at=2))
     desk.receive(trace.end("inner", to=4, **inner), trace.end("root", to=5, **outer))
 
-    [live], [replayed] = desk.alerts(), backtest(desk.database, DEFAULT_RULES, Patience(), us(-1), us(10))
+    [live], [replayed] = desk.alerts(), backtest(desk.database, DEFAULT_RULES, Timeouts(), us(-1), us(10))
     assert (replayed.agent, replayed.summary) == (live["agent"], live["summary"])
     assert replayed.summary.startswith("A run of outer has spent $0.15, over inner's budget")
 
@@ -289,6 +289,6 @@ def test_an_absence_does_not_mention_that_the_latest_run_was_good(desk):
 def test_a_backtest_counts_imported_history(desk):
     desk = desk()
     desk.receive(*runs(failed=5, imported=True), *runs(failed=5, at=5000, imported=True))
-    first, second = backtest(desk.database, [FAILURES], Patience(), us(-100), us(5100))
+    first, second = backtest(desk.database, [FAILURES], Timeouts(), us(-100), us(5100))
     assert (first.is_firing, second.is_firing, desk.alerts()) == (False, True, [])
     assert us(1) <= first.fired_us <= us(16)

@@ -1,7 +1,7 @@
 from runwatch._model.events import RunContext
 from runwatch_processors.core.assembly.assembler import Assembler
 from runwatch_processors.core.records import Record
-from runwatch_processors.core.timers import Patience
+from runwatch_processors.core.timers import Timeouts
 from tests.support.builders import T0_S, Trace, us
 from tests.support.stream import Stream, prices, settle
 
@@ -108,7 +108,7 @@ def test_an_agents_wrong_clock_has_no_effect_on_its_timeout():
 
 
 def test_each_partition_has_its_own_clock():
-    assembler, trace = Assembler(Patience(lost_after_s=5), prices()), Trace()
+    assembler, trace = Assembler(Timeouts(lost_after_s=5), prices()), Trace()
     records = [
         Record(partition=0, position=0, time_s=T0_S, events=[trace.start("root"), trace.heartbeat()], is_tick=True)
     ]
@@ -148,7 +148,7 @@ def test_an_end_that_says_lost_is_replaced_by_a_real_one_and_not_the_reverse():
 
 
 def test_finished_runs_leave_nothing_behind_but_a_bounded_cache():
-    assembler = Assembler(Patience(), prices(), cache_spans=100)
+    assembler = Assembler(Timeouts(), prices(), cache_spans=100)
     for position in range(1000):
         trace = Trace()
         events = [trace.start("root"), trace.heartbeat(), trace.end("root")]
@@ -159,7 +159,7 @@ def test_finished_runs_leave_nothing_behind_but_a_bounded_cache():
 
 
 def test_the_cache_weighs_a_run_by_what_it_holds():
-    assembler, attributes = Assembler(Patience(), prices(), cache_spans=100), {str(n): "x" * 5000 for n in range(500)}
+    assembler, attributes = Assembler(Timeouts(), prices(), cache_spans=100), {str(n): "x" * 5000 for n in range(500)}
     events = [Trace().end("root", attributes=attributes) for _ in range(20)]
     changes = settle(assembler, [Record(partition=0, position=0, time_s=T0_S, events=events)])
 

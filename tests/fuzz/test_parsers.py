@@ -18,7 +18,7 @@ from runwatch._model import wire
 from runwatch_processors.core.assembly.assembler import Assembler
 from runwatch_processors.core.records import Record
 from runwatch_processors.core.rules.rule import DEFAULT_RULES
-from runwatch_processors.core.timers import Patience
+from runwatch_processors.core.timers import Timeouts
 from runwatch_processors.ingest import otlp
 from runwatch_processors.ingest.intake import Intake, Malformed
 from runwatch_processors.ingest.log_files.reader import Reader
@@ -31,7 +31,7 @@ from runwatch_sinks.clickhouse.pool import Pool
 from runwatch_sinks.clickhouse.queries import inquiries, runs
 from runwatch_sinks.clickhouse.queries.contents import Contents
 from runwatch_sinks.clickhouse.queries.filters import RunFilter
-from runwatch_sinks.clickhouse.user_sql.guard import Refused
+from runwatch_sinks.clickhouse.user_sql.guard import QueryRefused
 from runwatch_sinks.clickhouse.user_sql.runner import UserSql
 from runwatch_sinks.clickhouse.writer import ClickHouseStore
 from runwatch_sinks.prometheus import Metrics
@@ -57,7 +57,7 @@ def go_all_the_way(database, pool):
         for event in events:  # what the gateway takes, the processor must take too
             assert wire.encode(wire.decoder.decode(wire.encode(event))) == wire.encode(event)
         store, metrics = ClickHouseStore(database), Metrics(CollectorRegistry())
-        pipeline = Pipeline(store, metrics, lambda: Assembler(Patience(), prices(), DEFAULT_RULES))
+        pipeline = Pipeline(store, metrics, lambda: Assembler(Timeouts(), prices(), DEFAULT_RULES))
         pipeline.commit([Record(partition=0, position=1, time_s=time.time(), events=events)])
         for run in runs.page(pool, RunFilter(sort="tokens", limit=min(20 * ROUNDS, 1000))).rows:
             tree = (contents := Contents(pool, run)).tree()
@@ -172,7 +172,7 @@ def test_the_sql_guard(database, pool, tmp_path):
         for _ in range(rng.randint(0, 2)):
             at = rng.randrange(len(words) + 1)
             words[at : at + rng.randint(0, 1)] = [rng.choice(pieces)]
-        with suppress(Refused):
+        with suppress(QueryRefused):
             assert b"the-secret" not in sql.run(" ".join(words)), words
             answered += 1
     assert (answered > 30 * ROUNDS, list(tmp_path.iterdir())) == (True, [secret])

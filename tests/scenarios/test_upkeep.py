@@ -18,9 +18,9 @@ from tests.support.processes import RUNWATCH, Process, eventually, runwatch
 
 
 def whole_run(trace, user_id):
-    twins = trace.call("inner", (10, 5), parent="outer", input="a prompt"), trace.call("outer", (10, 5), to=3)
+    duplicates = trace.call("inner", (10, 5), parent="outer", input="a prompt"), trace.call("outer", (10, 5), to=3)
     root = trace.end("root", to=4, status="lost", context=RunContext(user_id=user_id))
-    return [*twins, trace.snapshot("memory", {"é": 0.1}), trace.log("hello"), root]
+    return [*duplicates, trace.snapshot("memory", {"é": 0.1}), trace.log("hello"), root]
 
 
 def everything(deployment):

@@ -112,7 +112,7 @@ def test_a_full_spool_gives_up_its_oldest_events_and_a_torn_file_only_its_torn_l
     newest.write_bytes(newest.read_bytes() + b'{"run_id":"a","n')
 
     assert dropped == 20
-    assert [line.data[-3:-1] for parcel in spool.parcels() for line in parcel.lines] == [
+    assert [line.data[-3:-1] for parcel in spool.batches() for line in parcel.lines] == [
         b"%d" % n for n in range(20, 30)
     ]
 

@@ -5,7 +5,7 @@ import pytest
 
 from runwatch_server.auth import access
 from runwatch_server.config.settings import Settings
-from runwatch_server.problems import Problem
+from runwatch_server.errors import CommandError
 from tests.conftest import clickhouse_process
 from tests.support import clickhouse_http
 from tests.support.builders import Trace, as_lines
@@ -110,7 +110,7 @@ def test_it_may_be_told_to_and_one_key_may_not_do_both(monkeypatch):
     assert not Settings.read().policy("0.0.0.0", "write", "read").is_loopback
     for name in ("RUNWATCH_WRITE_KEYS", "RUNWATCH_READ_KEYS"):
         monkeypatch.setenv(name, WRITE)
-    with pytest.raises(Problem, match="in both"):
+    with pytest.raises(CommandError, match="in both"):
         Settings.read().policy("127.0.0.1", "read")
 
 

@@ -13,7 +13,7 @@ from prometheus_client import CollectorRegistry
 from runwatch._model.events import Error, ModelCall, RunContext, Usage
 from runwatch_processors.core.assembly.assembler import Assembler
 from runwatch_processors.core.records import Record, Repricing
-from runwatch_processors.core.timers import Patience
+from runwatch_processors.core.timers import Timeouts
 from runwatch_processors.stream.pipeline import Pipeline
 from runwatch_server.config.schema import Config
 from runwatch_sinks.clickhouse.writer import ClickHouseStore
@@ -23,17 +23,17 @@ from tests.support.stream import Stream, prices
 
 VIEWS = ("runs", "spans", "llm_calls", "tool_calls", "snapshots", "logs")
 STEPS = (
-    *("load", "write_minutes", "write_spans", "write_snapshots", "write_logs", "write_amendments"),
+    *("load", "write_minutes", "write_spans", "write_snapshots", "write_logs", "write_corrections"),
     *("write_alerts", "publish_runs", "write_runs", "observe", "acknowledge"),
 )
-PATIENCE = Patience(lost_after_s=3, idle_after_s=3)
+TIMEOUTS = Timeouts(lost_after_s=3, idle_after_s=3)
 HOSTED = ModelCall(model="gpt-4o", usage=Usage(input_tokens=10, output_tokens=5))
 MIDNIGHT_S = 86_400 - T0_S % 86_400  # runs cross it, so their rows could fall into two partitions of a table
 
 
 @st.composite
 def runs(draw):
-    """The events of a run: whole or not, with twins, and with rival ends for one span."""
+    """The events of a run: whole or not, with duplicates, and with rival ends for one span."""
     trace, names = (
         Trace(run_id="1" * 32),
         ["root"] + [f"{draw(st.sampled_from('ab'))}#{n}" for n in range(draw(st.integers(0, 7)))],
@@ -165,7 +165,7 @@ class Worker:
             Crashing(part, self._plan) for part in (ClickHouseStore(self._database), Metrics(self.registry), self.topic)
         )
         self._pipeline = Pipeline(
-            store, meter, lambda: Assembler(PATIENCE, self.prices, self._rules, cache_spans), topic
+            store, meter, lambda: Assembler(TIMEOUTS, self.prices, self._rules, cache_spans), topic
         )
 
 
@@ -223,8 +223,8 @@ def test_the_views_are_the_same_after_any_delivery_with_crashes(database):
 
 
 def finished_run(trace):
-    twins = trace.call("inner", (1000, 0), parent="outer"), trace.call("outer", (1000, 0), to=3)
-    return [trace.start("root"), *twins, trace.snapshot("memory", 1), trace.log("hello"), trace.end("root", to=4)]
+    duplicates = trace.call("inner", (1000, 0), parent="outer"), trace.call("outer", (1000, 0), to=3)
+    return [trace.start("root"), *duplicates, trace.snapshot("memory", 1), trace.log("hello"), trace.end("root", to=4)]
 
 
 @pytest.mark.parametrize("step", STEPS)
@@ -292,12 +292,12 @@ def test_without_a_replay_a_repair_concludes_the_spans_of_a_commit_that_was_cut_
     worker.consume(crash_after="write_spans")
     assert viewed(database, trace.id)["runs"] == []
 
-    Pipeline(ClickHouseStore(database), Metrics(CollectorRegistry()), lambda: Assembler(PATIENCE, prices())).repair(0)
+    Pipeline(ClickHouseStore(database), Metrics(CollectorRegistry()), lambda: Assembler(TIMEOUTS, prices())).repair(0)
     views = viewed(database, trace.id)
     assert (json.loads(views["runs"][0])["status"], len(views["spans"]), len(views["llm_calls"])) == ("ok", 3, 1)
 
 
-@pytest.mark.parametrize("step", ["load", "write_amendments", "publish_runs", "write_runs", "write_costs"])
+@pytest.mark.parametrize("step", ["load", "write_corrections", "publish_runs", "write_runs", "write_costs"])
 def test_repricing_that_is_cut_short_is_finished_by_a_repeat_and_survives_a_replay(database, step, monkeypatch):
     database.execute("SYSTEM STOP MERGES _spans")
     worker, trace = Worker(database, 0), Trace()

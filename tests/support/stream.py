@@ -6,7 +6,7 @@ from runwatch_processors.analysis.tree import Tree
 from runwatch_processors.core.assembly.assembler import Assembler
 from runwatch_processors.core.pricing import PriceBook
 from runwatch_processors.core.records import Record
-from runwatch_processors.core.timers import Patience
+from runwatch_processors.core.timers import Timeouts
 from tests.support.builders import T0_S
 
 prices = cache(PriceBook)
@@ -19,8 +19,8 @@ def settle(assembler, records):
 
 
 class Stream:
-    def __init__(self, rules=(), **patience):
-        self.assembler = Assembler(Patience(**patience), prices(), rules)
+    def __init__(self, rules=(), **timeouts):
+        self.assembler = Assembler(Timeouts(**timeouts), prices(), rules)
         self.now = 0
         self.runs = {}
         self.changes = []
@@ -47,18 +47,18 @@ class Stream:
         """The one run, as a reader gets it from the rows that were written."""
         [run] = self.runs.values()
         spans = sorted((span for changes in self.changes for span in changes.spans), key=lambda span: span.revision)
-        return Tree.amended(run, spans, self._amendments().values())
+        return Tree.corrected(run, spans, self._corrections().values())
 
     def calls(self):
         """For each call that counts: its kind, parent, sub-agent, input tokens and cost."""
-        sub_agents = {span_id: row.sub_agent for span_id, row in self._amendments().items()}
+        sub_agents = {span_id: row.sub_agent for span_id, row in self._corrections().items()}
         return {
             span_id: (call.kind, call.parent_id, sub_agents.get(span_id, ""), call.input_tokens, call.cost_usd)
             for span_id, call in self.tree().calls.items()
         }
 
-    def _amendments(self):
-        written = (row for changes in self.changes for change in changes.runs for row in change.calls.amendments)
+    def _corrections(self):
+        written = (row for changes in self.changes for change in changes.runs for row in change.calls.corrections)
         return {row.span_id: row for row in written}
 
     @property

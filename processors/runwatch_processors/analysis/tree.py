@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from runwatch_processors.core.assembly.duplicates import CALL_KINDS
-from runwatch_processors.core.rows import Amendment, Metered, RunRow, Span
+from runwatch_processors.core.rows import Correction, Metered, RunRow, Span
 
 
 class Tree:
@@ -27,20 +27,20 @@ class Tree:
                 self._place([span])
 
     @classmethod
-    def amended(cls, run: RunRow, stored: Iterable[Span], amendments: Iterable[Amendment]) -> "Tree":
-        """From stored rows. Twins that all ended well are shown as one span, in the place of the outermost."""
+    def corrected(cls, run: RunRow, stored: Iterable[Span], corrections: Iterable[Correction]) -> "Tree":
+        """From stored rows. Duplicates that all ended well are shown as one span, in the place of the outermost."""
         spans = {span.span_id: span for span in stored}
         calls = {span.span_id for span in spans.values() if span.kind in CALL_KINDS}
-        amendments = [amendment for amendment in amendments if amendment.span_id in spans]
-        merged = {amendment.span_id: amendment.same_as for amendment in amendments if amendment.same_as in spans}
+        corrections = [correction for correction in corrections if correction.span_id in spans]
+        merged = {correction.span_id: correction.same_as for correction in corrections if correction.same_as in spans}
         kept = set(merged.values())
-        for amendment in amendments:
-            span = spans[amendment.span_id]
+        for correction in corrections:
+            span = spans[correction.span_id]
             calls.discard(span.span_id)
-            if amendment.counted:
+            if correction.counted:
                 calls.add(span.span_id)
-                numbers = {name: getattr(amendment, name) for name in Metered.__struct_fields__}
-                parent_id = amendment.parent_id if span.span_id in kept else span.parent_id
+                numbers = {name: getattr(correction, name) for name in Metered.__struct_fields__}
+                parent_id = correction.parent_id if span.span_id in kept else span.parent_id
                 spans[span.span_id] = replace(span, **numbers, parent_id=parent_id)
         shown = [
             replace(span, parent_id=merged[span.parent_id]) if span.parent_id in merged else span

@@ -12,7 +12,7 @@ PROBE_RUN_ID = "00000000000000000000000000d0c702"
 MAX_REPRICED_RUNS = 500  # in one order, since the events behind it wait
 
 
-class Rejected(Struct):
+class RejectedEvent(Struct):
     """Something that was sent as an event and is not one."""
 
     reason: str
@@ -31,7 +31,7 @@ class Record(Struct, kw_only=True):
     position: int  # rises within a partition
     time_s: float  # when the stream took the record, whatever the sender's clock said
     events: Sequence[Event] = ()
-    rejected: Sequence[Rejected] = ()
+    rejected: Sequence[RejectedEvent] = ()
     repricings: Sequence[Repricing] = ()
     is_tick: bool = False  # agents could be heard at this time
     after_refusal: bool = False  # of a tick: but someone was turned away since the last one

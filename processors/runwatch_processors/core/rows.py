@@ -1,7 +1,7 @@
 """What the core produces. Field names are column names.
 
 A span row is a fact: it follows from one event. A run row is a conclusion from all the run's spans. So is an
-amendment, which corrects a span row where several spans describe one call.
+correction, which corrects a span row where several spans describe one call.
 """
 
 from decimal import Decimal
@@ -117,11 +117,11 @@ class Span(Metered, kw_only=True):
         return not self.parent_id or self.remote_parent or self.entry or self.kind == "agent"
 
 
-class Amendment(Metered, kw_only=True):
+class Correction(Metered, kw_only=True):
     revision: int
     counted: bool  # false for a span that only repeats another's call
     same_as: str = ""  # of a repeat: the span that counts, if that one shows all there is to see
-    parent_id: str = ""  # of a counted call: the parent of its outermost twin, if that is not its own
+    parent_id: str = ""  # of a counted call: the parent of its outermost duplicate, if that is not its own
     sub_agent: str = ""  # the nearest agent span above the call, unless that is the run's root
 
 
@@ -218,5 +218,5 @@ class StoredRun(Struct, kw_only=True):
     minute: int
     row: RunRow | None = None
     spans: list[Span] = field(default_factory=list)
-    amended: list[str] = field(default_factory=list)
+    corrected: list[str] = field(default_factory=list)
     alerts: list[Alert] = field(default_factory=list)  # oldest episode first

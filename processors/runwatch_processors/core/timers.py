@@ -14,7 +14,7 @@ TICK_S = 1.0
 Key = TypeVar("Key")
 
 
-class Patience(Struct, frozen=True, kw_only=True):
+class Timeouts(Struct, frozen=True, kw_only=True):
     lost_after_s: float = 30  # for a run that sends heartbeats
     idle_after_s: float = 900  # for one that doesn't
 
@@ -30,7 +30,7 @@ class Patience(Struct, frozen=True, kw_only=True):
         return max(1.5 * TICK_S, self.lost_after_s / 6)
 
 
-class Silence(Generic[Key]):
+class TimerQueue(Generic[Key]):
     """Timers that run on one partition's clock."""
 
     def __init__(self, longest_gap_s: float) -> None:

@@ -10,7 +10,7 @@ from runwatch._model import wire
 from runwatch._model.events import MAX_TIME_US, MAX_TOKENS, End, Event, SpanEvent, Start
 from runwatch._model.masking import mask_text
 from runwatch._model.transport import Line
-from runwatch_processors.core.records import Rejected
+from runwatch_processors.core.records import RejectedEvent
 from runwatch_processors.ingest.dialects.live import translate_live
 from runwatch_processors.ingest.secrets import masked, may_hold_secret
 
@@ -44,7 +44,7 @@ class Intake(Struct):
     is_masked: bool = False
     events: list[Event] = field(default_factory=list)
     lines: list[Line] = field(default_factory=list)
-    rejected: list[Rejected] = field(default_factory=list)
+    rejected: list[RejectedEvent] = field(default_factory=list)
     size: int = 0
 
     def add_lines(self, lines: Iterable[bytes]) -> None:
@@ -84,7 +84,7 @@ class Intake(Struct):
         text = mask_text(body[:_MAX_REJECTED_BYTES].decode(errors="backslashreplace"))
         if len(body) > _MAX_REJECTED_BYTES:
             text += f"… [cut from {len(body):,} bytes]"
-        self.rejected.append(Rejected(wire.cut(reason, _MAX_REASON_CHARS), text))
+        self.rejected.append(RejectedEvent(wire.cut(reason, _MAX_REASON_CHARS), text))
 
     def _accept(self, event: Event, line: bytes) -> None:
         self.size += len(line)

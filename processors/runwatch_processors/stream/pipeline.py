@@ -9,7 +9,7 @@ from typing import Protocol, TypeVar
 from runwatch_processors.core.assembly.assembler import Assembler, Batch, Changes, Clock
 from runwatch_processors.core.assembly.run import RunChange
 from runwatch_processors.core.records import Record, Repricing
-from runwatch_processors.core.rows import Alert, Amendment, DeadLetter, LogRow, RunRow, SnapshotRow, Span, StoredRun
+from runwatch_processors.core.rows import Alert, Correction, DeadLetter, LogRow, RunRow, SnapshotRow, Span, StoredRun
 
 A = TypeVar("A")
 R = TypeVar("R")
@@ -31,7 +31,7 @@ class Store(Protocol):
     def write_snapshots(self, rows: Sequence[SnapshotRow]) -> None: ...
     def write_logs(self, rows: Sequence[LogRow]) -> None: ...
     def write_dead_letters(self, rows: Sequence[DeadLetter]) -> None: ...
-    def write_amendments(self, rows: Sequence[Amendment]) -> None: ...
+    def write_corrections(self, rows: Sequence[Correction]) -> None: ...
     def write_alerts(self, rows: Sequence[Alert]) -> None: ...
     def write_runs(self, rows: Sequence[RunRow]) -> None: ...
 
@@ -62,7 +62,7 @@ class Pipeline:
         self._publisher = publisher
         self._new_assembler = new_assembler
         self._assembler = self._new_assembler()
-        self._scribe = ThreadPoolExecutor(1, "runwatch-scribe")
+        self._storage_thread = ThreadPoolExecutor(1, "runwatch-storage")
         self._partitions: set[int] = set()
         self.clocks: Mapping[int, Clock] = {}  # of the partitions that are ours, up to which all is stored
         self.changed_at = 0.0  # when a run last did, by the monotonic clock
@@ -121,7 +121,7 @@ class Pipeline:
     @contextmanager
     def _aside(self, work: Callable[[A], R], argument: A) -> Iterator[Future[R]]:
         """Storage works on another core for the length of the block, and has finished when the block is left."""
-        done = self._scribe.submit(work, argument)
+        done = self._storage_thread.submit(work, argument)
         try:
             yield done
         finally:
@@ -142,7 +142,7 @@ class Pipeline:
 
     def _write_conclusions(self, records: Sequence[Record], changes: Changes, began: float) -> None:
         store = self._store
-        store.write_amendments([row for change in changes.runs for row in change.calls.amendments])
+        store.write_corrections([row for change in changes.runs for row in change.calls.corrections])
         # 3. Alerts, which are also their own outbox. After a crash the replay finds them, and raises nothing new.
         store.write_alerts(changes.alerts)
         # 4. The topic, before the row that says there is nothing new. After a crash it gets a message twice.
@@ -157,7 +157,7 @@ class Pipeline:
     def _reprice(self, order: Repricing, position: int) -> None:
         """It moves no metric, since a counter cannot fall, and a rise would look like spending now."""
         runs = self._assembler.reprice(self._store.load(order.run_ids), order.since_us, position)
-        self._store.write_amendments([row for run in runs for row in run.amendments])
+        self._store.write_corrections([row for run in runs for row in run.corrections])
         if self._publisher is not None:
             self._publisher.publish_runs([run.row for run in runs])
         self._store.write_runs([run.row for run in runs])

@@ -58,7 +58,7 @@ class Sender:
         ) = 0
         self._idle = self._closed = self._server_away = self._try_failed = False
         self._spool_waits = True  # an earlier process may have left something
-        self._wake_courier = threading.Event()
+        self._wake_spool_sender = threading.Event()
         for work in (self._send_queue, self._send_spool):
             threading.Thread(target=work, args=(connect(),), name=f"runwatch{work.__name__}", daemon=True).start()
 
@@ -120,7 +120,7 @@ class Sender:
             self._hurry(lambda: not self._queue and (self._try_failed or not self._spool_waits), timeout_s)
             self._closed = True
             self._changed.notify_all()
-            self._wake_courier.set()
+            self._wake_spool_sender.set()
             left = self._lines_of(self._queue)
         if dropped := self._dropped + (0 if not left or self._put_in_spool(left) else len(left)):
             warn("runwatch could not deliver %d events whole to %s.", dropped, self._address)
@@ -128,7 +128,7 @@ class Sender:
     def _look_in_spool(self) -> None:
         """Workers leave events there even while the server is up."""
         self._spool_waits = True
-        self._wake_courier.set()
+        self._wake_spool_sender.set()
 
     def _hurry(self, done: Callable[[], bool], timeout_s: float) -> bool:
         self._flushing += 1
@@ -183,10 +183,10 @@ class Sender:
         own_traffic.set(True)
         retry_s = _FIRST_RETRY_S
         while not self._closed:
-            self._wake_courier.clear()
+            self._wake_spool_sender.clear()
             if self._empty_spool(transport):
                 retry_s = _FIRST_RETRY_S
-                self._wake_courier.wait(_SPOOL_LOOK_S)
+                self._wake_spool_sender.wait(_SPOOL_LOOK_S)
             else:
                 time.sleep(_FIRST_RETRY_S)
                 self._await_retry(retry_s)
@@ -201,16 +201,16 @@ class Sender:
     def _empty_spool(self, transport: Transport) -> bool:
         own_files = self._own_files.copy()
         try:
-            for parcel in self._spool.parcels():
-                if parcel.lines and not self._send(transport, parcel.lines + self._heartbeats(self._open_runs())):
+            for batch in self._spool.batches():
+                if batch.lines and not self._send(transport, batch.lines + self._heartbeats(self._open_runs())):
                     return False
-                parcel.discard()
+                batch.discard()
         except OSError as error:
             report("the spool", error)
         with self._changed:
             self._own_files -= own_files  # delivered, here or by another process
             self._server_away = self._server_away and bool(self._own_files)
-            self._spool_waits = bool(self._own_files) or self._wake_courier.is_set()
+            self._spool_waits = bool(self._own_files) or self._wake_spool_sender.is_set()
             self._changed.notify_all()
         return True
 

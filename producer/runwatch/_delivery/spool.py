@@ -26,7 +26,7 @@ _ABANDONED_NS = 3600 * 10**9
 _SUFFIX = ".runwatch.jsonl"
 
 
-class Parcel(NamedTuple):
+class SpooledBatch(NamedTuple):
     files: list[Path]
     lines: list[Line]
 
@@ -87,11 +87,11 @@ class Spool:
         self._until_recount = min(_RECOUNT_BYTES, self._limit // 16)
         return dropped
 
-    def parcels(self) -> Iterator[Parcel]:
+    def batches(self) -> Iterator[SpooledBatch]:
         """What is there now, oldest first, in parcels that each make one request."""
         for pack in in_packs(self._files(), lambda entry: entry[1], _BATCH_BYTES):
             files = [file for file, _ in pack]
-            yield Parcel(files, [line for file in files for line in _read(file)])
+            yield SpooledBatch(files, [line for file in files for line in _read(file)])
 
     def _files(self) -> list[tuple[Path, int]]:
         found = []

@@ -10,8 +10,8 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from runwatch_processors.core.rules.rule import Rule
-from runwatch_processors.core.timers import Patience
-from runwatch_server.http.bodies import Refusal, read_body
+from runwatch_processors.core.timers import Timeouts
+from runwatch_server.http.bodies import HttpError, read_body
 from runwatch_server.http.replies import replies, reply
 from runwatch_sinks.clickhouse.alerting.backtest import TooMuchHistory, backtest, unknown_labels
 from runwatch_sinks.clickhouse.connection import Address, Connection
@@ -28,7 +28,7 @@ class _Backtest(msgspec.Struct):
 
 
 def alerts_router(
-    pool: Pool, address: Address, rules: Sequence[Rule], patience: Patience, public_url: str
+    pool: Pool, address: Address, rules: Sequence[Rule], timeouts: Timeouts, public_url: str
 ) -> APIRouter:
     router = APIRouter(prefix="/api", tags=["read"])
 
@@ -40,7 +40,7 @@ def alerts_router(
     def replay(asked: _Backtest) -> dict[str, Any]:
         now_us, chosen = time.time_ns() // 1000, rules if asked.rules is None else asked.rules
         with closing(Connection(address, {"max_execution_time": 300, "max_memory_usage": 2**31})) as connection:
-            alerts = backtest(connection, chosen, patience, now_us - int(asked.since_s * 1e6), now_us)
+            alerts = backtest(connection, chosen, timeouts, now_us - int(asked.since_s * 1e6), now_us)
             return {
                 "rules": [rule.name for rule in chosen],
                 "alerts": [as_json(alert, public_url) for alert in alerts],
@@ -54,6 +54,6 @@ def alerts_router(
             asked = msgspec.json.decode(await read_body(request, _MAX_RULES_BYTES), type=_Backtest)
             return await run_in_threadpool(replay, asked)
         except (msgspec.DecodeError, TooMuchHistory) as error:
-            raise Refusal(400, str(error)) from None
+            raise HttpError(400, str(error)) from None
 
     return router

@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 
 from runwatch_processors.core.pricing import PriceBook
-from runwatch_server.http.bodies import Refusal
+from runwatch_server.http.bodies import HttpError
 from runwatch_server.http.replies import reply
 from runwatch_sinks.clickhouse.pool import Pool
 from runwatch_sinks.clickhouse.queries.repricing import preview
@@ -27,7 +27,7 @@ def repricing_router(pool: Pool, prices: PriceBook, prices_digest: str) -> APIRo
         digest: str | None = None,
     ) -> Response:
         if digest not in (None, prices_digest):
-            raise Refusal(409, "The server has other prices than that file. Start it again with the file first.")
+            raise HttpError(409, "The server has other prices than that file. Start it again with the file first.")
         return reply(preview(pool, prices, since_us, (minute, run_id)))
 
     return router

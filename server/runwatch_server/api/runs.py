@@ -9,7 +9,7 @@ from runwatch_processors.analysis.comparison import Comparison
 from runwatch_processors.analysis.diagnosis.verdict import Diagnosis
 from runwatch_processors.analysis.reports import ListedRun, RunPage, RunReport, SpanReport, outline
 from runwatch_processors.core.rows import RunRow, RunStatus
-from runwatch_server.http.bodies import Refusal
+from runwatch_server.http.bodies import HttpError
 from runwatch_server.http.replies import replies, reply
 from runwatch_sinks.clickhouse.pool import Pool
 from runwatch_sinks.clickhouse.queries import inquiries, runs
@@ -76,5 +76,7 @@ def runs_router(pool: Pool) -> APIRouter:
 
 def find_span(contents: Contents, span_id: str) -> SpanReport:
     if (span := contents.span(span_id.lower())) is None:
-        raise Refusal(404, f"The run {contents.run.run_id} has no span {span_id[:40]!r}. Give all 16 digits of its id.")
+        raise HttpError(
+            404, f"The run {contents.run.run_id} has no span {span_id[:40]!r}. Give all 16 digits of its id."
+        )
     return span

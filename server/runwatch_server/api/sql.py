@@ -5,8 +5,8 @@ from typing import Literal
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from runwatch_server.http.bodies import Refusal, read_body
-from runwatch_sinks.clickhouse.user_sql.guard import Refused
+from runwatch_server.http.bodies import HttpError, read_body
+from runwatch_sinks.clickhouse.user_sql.guard import QueryRefused
 from runwatch_sinks.clickhouse.user_sql.runner import MAX_QUERY_BYTES, UserSql
 
 _BODY = {"required": True, "content": {"text/plain": {"schema": {"type": "string"}, "example": "SELECT * FROM runs"}}}
@@ -26,8 +26,8 @@ def sql_router(sql: UserSql) -> APIRouter:
             answer = await run_in_threadpool(sql.run, query, as_arrays=rows == "arrays")  # not the gateway's pool
             return Response(answer, media_type="application/x-ndjson")
         except UnicodeDecodeError:
-            raise Refusal(400, "The query is not UTF-8.") from None
-        except Refused as error:
-            raise Refusal(400, f"The query was refused: {error}") from None
+            raise HttpError(400, "The query is not UTF-8.") from None
+        except QueryRefused as error:
+            raise HttpError(400, f"The query was refused: {error}") from None
 
     return router

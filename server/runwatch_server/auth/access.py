@@ -17,7 +17,7 @@ from fastapi.responses import JSONResponse, RedirectResponse
 from msgspec import Struct
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from runwatch_server.http.bodies import Refusal
+from runwatch_server.http.bodies import HttpError
 
 SESSION_COOKIE = "runwatch_session"
 SESSION_S = 7 * 86_400
@@ -56,7 +56,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     public_host: str
 
     def check(self, request: Request) -> None:
-        """Raises Refusal."""
+        """Raises HttpError."""
         path = request.scope["path"]  # as it is routed. `request.url` is built from the Host header
         side: Side = "write" if path.startswith("/v1/") else "read"
         if not (keys := self.keys.get(side)):
@@ -78,8 +78,8 @@ class Policy(Struct, frozen=True, kw_only=True):
         variable = "RUNWATCH_KEY" if side == "write" else "RUNWATCH_API_KEY or RUNWATCH_KEY"
         remedy = f"Send a {side} key as `Authorization: Bearer`; runwatch takes it from {variable}."
         if any(key.strip() in others for others in self.keys.values()):
-            raise Refusal(403, f"That key may not {side}. {remedy}")
-        raise Refusal(401, f"{'That key is not known.' if scheme else 'This needs a key.'} {remedy}")
+            raise HttpError(403, f"That key may not {side}. {remedy}")
+        raise HttpError(401, f"{'That key is not known.' if scheme else 'This needs a key.'} {remedy}")
 
     def _check_host(self, request: Request) -> None:
         host = _name_of(request.headers.get("host", "localhost"))
@@ -89,7 +89,7 @@ class Policy(Struct, frozen=True, kw_only=True):
         except ValueError:
             is_ours = host == "localhost" or not (self.is_loopback or self.hosts)
         if not (is_ours or host in self.hosts or host == _name_of(self.public_host or "localhost")):
-            raise Refusal(403, f"Without keys, this does not answer as {host[:80]!r}. See RUNWATCH_ALLOWED_HOSTS.")
+            raise HttpError(403, f"Without keys, this does not answer as {host[:80]!r}. See RUNWATCH_ALLOWED_HOSTS.")
 
     def _check_site(self, request: Request) -> None:
         headers = request.headers
@@ -101,7 +101,7 @@ class Policy(Struct, frozen=True, kw_only=True):
         # A picture's request has no Origin. A link from a chat may lead here.
         is_embedded = headers.get("sec-fetch-site", "none") not in ("none", "same-origin")
         if is_foreign or (is_embedded and headers.get("sec-fetch-dest") != "document"):
-            raise Refusal(403, "A page of another site may not call runwatch without a key.")
+            raise HttpError(403, "A page of another site may not call runwatch without a key.")
 
 
 class Gate:
@@ -116,12 +116,12 @@ class Gate:
         try:
             if scope["type"] == "http":
                 self._policy.check(Request(scope))
-        except Refusal as refusal:
+        except HttpError as refusal:
             answer = _turn_away(Request(scope), refusal)
         await answer(scope, receive, send)
 
 
-def _turn_away(request: Request, refusal: Refusal) -> Response:
+def _turn_away(request: Request, refusal: HttpError) -> Response:
     if refusal.status == 401 and request.method == "GET" and "text/html" in request.headers.get("accept", ""):
         wanted = f"{request.scope['path']}?{request.scope['query_string'].decode(errors='replace')}".rstrip("?")
         return RedirectResponse(f"/sign-in?{urlencode({'next': wanted})}", 303)

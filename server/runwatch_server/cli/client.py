@@ -13,14 +13,14 @@ import msgspec
 
 from runwatch._delivery.settings import DEFAULT_URL
 from runwatch_server.cli.terminal import printable
-from runwatch_server.problems import Problem
+from runwatch_server.errors import CommandError
 
 T = TypeVar("T")
 
 _TIMEOUT_S = 90
 
 
-class Unreachable(Problem):
+class Unreachable(CommandError):
     """A later try may work."""
 
 
@@ -30,11 +30,11 @@ class Api:
         self._variable = variable
         url = url or os.environ.get("RUNWATCH_API_URL") or os.environ.get("RUNWATCH_URL") or DEFAULT_URL
         if not url.startswith(("http://", "https://")) or "@" in url:
-            raise Problem("Set RUNWATCH_API_URL to the http[s]://host:port of `runwatch up` or `runwatch serve`.")
+            raise CommandError("Set RUNWATCH_API_URL to the http[s]://host:port of `runwatch up` or `runwatch serve`.")
         self.url = url.rstrip("/")
         key = (key or os.environ.get("RUNWATCH_API_KEY") or os.environ.get("RUNWATCH_KEY") or "").strip()
         if not (key.isascii() and key.isprintable()):
-            raise Problem("RUNWATCH_API_KEY or RUNWATCH_KEY is wrong: it must be printable ASCII.")
+            raise CommandError("RUNWATCH_API_KEY or RUNWATCH_KEY is wrong: it must be printable ASCII.")
         self._headers = {"Authorization": f"Bearer {key}"} if key else {}
         self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))  # directly, as the SDK goes
 
@@ -53,7 +53,7 @@ class Api:
         try:
             return msgspec.json.decode(self.fetch(path, **parameters), type=answer)
         except msgspec.DecodeError:
-            raise Problem(self._not_ours("with something else")) from None
+            raise CommandError(self._not_ours("with something else")) from None
 
     def fetch(self, path: str, /, **parameters: object) -> bytes:
         given = {name: value for name, value in parameters.items() if value is not None}
@@ -72,7 +72,7 @@ class Api:
                 answer: bytes = response.read()
                 return answer
         except urllib.error.HTTPError as error:
-            raise (Unreachable if error.code > 500 else Problem)(printable(self._explain(error))) from None
+            raise (Unreachable if error.code > 500 else CommandError)(printable(self._explain(error))) from None
         except (OSError, HTTPException, ValueError) as error:
             reason = getattr(error, "reason", error)
             raise Unreachable(

@@ -17,7 +17,7 @@ from runwatch_processors.ingest.log_files.reader import EXPECTED_FORM, Reader
 from runwatch_processors.ingest.log_files.timestamps import AmbiguousDate
 from runwatch_server.cli.sources import Source
 from runwatch_server.cli.terminal import printable
-from runwatch_server.problems import Problem
+from runwatch_server.errors import CommandError
 
 _REQUEST_BYTES = 2**20
 _LIVE_FOR_US = 60 * 10**6  # a followed line that is older than this was there before we came
@@ -31,7 +31,7 @@ class Importer:
             settings = read_settings()
             self._transport = transport_maker(settings)()
         except ValueError as error:
-            raise Problem(f"{error}.") from None
+            raise CommandError(f"{error}.") from None
         self.faults: list[str] = []
         self._url = settings.url
         self._reader = reader
@@ -49,7 +49,7 @@ class Importer:
                 time.sleep(_POLL_S)
                 self._read_on([source for source in sources if source.can_grow])
         except AmbiguousDate as error:
-            raise Problem(printable(str(error))) from None
+            raise CommandError(printable(str(error))) from None
         self._add(self._reader.finish())
         self._send()
         for source in sources:
@@ -58,7 +58,7 @@ class Importer:
             elif not self._reader.records[source.name]:
                 self.faults.append(f"{source.name} holds no records. {EXPECTED_FORM}")
         if not self._runs:
-            raise Problem(printable("\n".join([*self.faults, *self._skipped()])))
+            raise CommandError(printable("\n".join([*self.faults, *self._skipped()])))
 
     def report(self) -> Iterator[str]:
         reader = self._reader
@@ -124,7 +124,7 @@ class Importer:
             except Undelivered as error:
                 tries += 1
                 if tries == _TRIES and not self._follow:
-                    raise Problem(
+                    raise CommandError(
                         f"Cannot deliver to {self._url}: {error}. Start `runwatch up`, or set RUNWATCH_URL, and import "
                         "again: nothing will be counted twice."
                     ) from None

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import cast
 
-from runwatch_server.problems import Problem
+from runwatch_server.errors import CommandError
 
 MAX_LINE_BYTES = 64 * 2**20
 _CHUNK_BYTES = 2**20
@@ -29,7 +29,7 @@ class Source:
         try:
             self._raw = cast(io.BufferedReader, sys.stdin.buffer if self._path is None else self._path.open("rb"))
         except OSError as error:
-            raise Problem(f"Cannot read {self.name}: {error.strerror}.") from None
+            raise CommandError(f"Cannot read {self.name}: {error.strerror}.") from None
         status = os.fstat(self._raw.fileno())
         self.size = status.st_size if stat.S_ISREG(status.st_mode) else None
         self._inode = status.st_ino
@@ -82,7 +82,7 @@ class Source:
     def _lines(self, ending: bytes) -> list[bytes]:
         data, self._unfinished = bytes(self._unfinished) + ending, bytearray()
         if self._is_at_start and data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            raise Problem(f"{self.name} is UTF-16. Save it as UTF-8, or convert it: iconv -f utf-16 -t utf-8")
+            raise CommandError(f"{self.name} is UTF-16. Save it as UTF-8, or convert it: iconv -f utf-16 -t utf-8")
         self._is_at_start = False
         return data.splitlines()
 

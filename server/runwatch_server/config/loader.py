@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from runwatch_server.problems import Problem
+from runwatch_server.errors import CommandError
 
 _MAX_FILE_BYTES = 2**20
 _STRAY_COMMA = (
@@ -18,7 +18,7 @@ _STRAY_COMMA = (
 _Model = TypeVar("_Model", bound=BaseModel)
 
 
-class Mistake(ValueError):
+class ConfigError(ValueError):
     """For a model's validator to raise. `key` leads from the model to the fault."""
 
     def __init__(self, message: str, *key: str | int) -> None:
@@ -53,17 +53,17 @@ def read_file(path: Path, model: type[_Model], stand_ins: Mapping[str, str]) -> 
     try:
         with path.open("rb") as file:
             if len(data := file.read(_MAX_FILE_BYTES + 1)) > _MAX_FILE_BYTES:
-                raise Problem(f"{path} is larger than {_MAX_FILE_BYTES:,} bytes.")
+                raise CommandError(f"{path} is larger than {_MAX_FILE_BYTES:,} bytes.")
         return model.model_validate(_load(data, stand_ins) or {})
     except OSError as error:
-        raise Problem(f"Cannot read the configuration file {path}: {error.strerror}.") from None
+        raise CommandError(f"Cannot read the configuration file {path}: {error.strerror}.") from None
     except yaml.MarkedYAMLError as error:  # its own text would quote the line, which may hold a secret
         line = error.problem_mark.line + 1 if error.problem_mark else "?"
-        raise Problem(f"{path}, line {line}: {_explain_syntax(error)}.") from None
+        raise CommandError(f"{path}, line {line}: {_explain_syntax(error)}.") from None
     except (yaml.YAMLError, RecursionError):
-        raise Problem(f"{path} is not YAML in UTF-8.") from None
+        raise CommandError(f"{path} is not YAML in UTF-8.") from None
     except ValidationError as error:
-        raise Problem("\n".join(f"{path}: {_explain(fault)}." for fault in error.errors()[:10])) from None
+        raise CommandError("\n".join(f"{path}: {_explain(fault)}." for fault in error.errors()[:10])) from None
 
 
 def _load(data: bytes, stand_ins: Mapping[str, str]) -> Any:

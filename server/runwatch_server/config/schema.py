@@ -17,7 +17,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, WrapVali
 from runwatch_processors.core.pricing import ConfiguredPrice, PriceBook
 from runwatch_processors.core.pricing.rates import Rates
 from runwatch_processors.core.rules.rule import DEFAULT_RULES, RUN_KINDS, WINDOW_KINDS, Rule
-from runwatch_server.config.loader import Mistake, read_file
+from runwatch_server.config.loader import ConfigError, read_file
 from runwatch_sinks.notify.channels import Alertmanager, Channel, Slack, Webhook
 
 _UNITS_S = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
@@ -80,9 +80,9 @@ class _Section(BaseModel):
         keys = [field.alias or name for name, field in cls.model_fields.items()]
         allowed = ", ".join(keys)
         if not isinstance(given, dict):
-            raise Mistake(f"it must be a mapping with some of these keys: {allowed}")
+            raise ConfigError(f"it must be a mapping with some of these keys: {allowed}")
         if unknown := [key for key in given if key not in keys]:
-            raise Mistake(f"there is no such key. Allowed: {allowed}", unknown[0])
+            raise ConfigError(f"there is no such key. Allowed: {allowed}", unknown[0])
         return {key: value for key, value in given.items() if value != ""}
 
 
@@ -99,7 +99,7 @@ class PriceConfig(_Section):
     @model_validator(mode="after")
     def _check_days(self) -> "PriceConfig":
         if self.last_day < self.first_day:
-            raise Mistake(f"{self.last_day} is before `from`, which is {self.first_day}", "until")
+            raise ConfigError(f"{self.last_day} is before `from`, which is {self.first_day}", "until")
         return self
 
     def price(self) -> ConfiguredPrice:
@@ -121,11 +121,11 @@ def _one_or_more_prices(given: object, read_list: Callable[[object], list[PriceC
     if not isinstance(given, list):
         return [PriceConfig.model_validate(given)]
     if not (entries := read_list(given)):
-        raise Mistake("the list has no price. Add one, or remove the model")
+        raise ConfigError("the list has no price. Add one, or remove the model")
     for (one, earlier), (other, later) in pairwise(sorted(enumerate(entries), key=lambda item: item[1].first_day)):
         if later.first_day <= earlier.last_day:
             remedy = "`until` is the last day of a price, so the next one's `from` must be later"
-            raise Mistake(f"its days overlap those of entry [{one}]. {remedy}", other)
+            raise ConfigError(f"its days overlap those of entry [{one}]. {remedy}", other)
     return entries
 
 
@@ -138,7 +138,7 @@ class ChannelConfig(_Section):
     @model_validator(mode="after")
     def _check_secret(self) -> "ChannelConfig":
         if self.secret and self.type != "webhook":
-            raise Mistake("only a webhook is signed", "secret")
+            raise ConfigError("only a webhook is signed", "secret")
         self._key()
         return self
 
@@ -153,7 +153,7 @@ class ChannelConfig(_Section):
         try:
             return base64.b64decode(self.secret.removeprefix("whsec_"), validate=True)
         except ValueError:
-            raise Mistake("what follows whsec_ must be base64", "secret") from None
+            raise ConfigError("what follows whsec_ must be base64", "secret") from None
 
 
 class RuleConfig(_Section):
@@ -170,7 +170,7 @@ class RuleConfig(_Section):
     @model_validator(mode="after")
     def _check(self) -> "RuleConfig":
         if self.name == "run_budget" and self.model_fields_set - {"name", "notify"}:
-            raise Mistake("a run's own budget always alerts, so this rule takes only `notify`")
+            raise ConfigError("a run's own budget always alerts, so this rule takes only `notify`")
         if self.enabled or self.when is not None or self._default() is None:
             self.rule([])
         return self
@@ -181,16 +181,16 @@ class RuleConfig(_Section):
         kinds = ", ".join(WINDOW_KINDS + RUN_KINDS)
         if when is None:
             built_in = f"{self.name!r} is none of the built-in rules: {', '.join(rule.name for rule in DEFAULT_RULES)}"
-            raise Mistake(f"{built_in}. A rule of your own needs `when`, one of: {kinds}", "name")
+            raise ConfigError(f"{built_in}. A rule of your own needs `when`, one of: {kinds}", "name")
         if when not in _KEYS_OF or self.when == "run_budget":
-            raise Mistake(f"it must be one of: {kinds}", "when")
+            raise ConfigError(f"it must be one of: {kinds}", "when")
         base = default if default and default.when == when else None
         needed, optional = _KEYS_OF[when]
         for key in ("above", "window", "min_runs", "by"):
             if getattr(self, key) is None and key in needed and base is None:
-                raise Mistake(f"it is missing. `{when}` needs: {', '.join(needed)}", key)
+                raise ConfigError(f"it is missing. `{when}` needs: {', '.join(needed)}", key)
             if getattr(self, key) is not None and key not in needed + optional:
-                raise Mistake(f"`{when}` takes only: {', '.join((*needed, *optional, 'where', 'notify'))}", key)
+                raise ConfigError(f"`{when}` takes only: {', '.join((*needed, *optional, 'where', 'notify'))}", key)
         given = {
             "above": None if self.above is None else _threshold(when, self.above),
             "window_s": self.window,
@@ -211,14 +211,14 @@ def _threshold(when: str, text: str) -> float:
         if when in ("latency_p95", "step_stalled"):
             return seconds(text)
     except ValueError as error:
-        raise Mistake(str(error), "above") from None
+        raise ConfigError(str(error), "above") from None
     number = float(text) if _NUMBER.fullmatch(text) else -1
     lowest, below, form = {
         "failure_rate": (0, 1, "a fraction from 0 to below 1, such as 0.2"),
         "run_loop": (1, 1001, "a number of times, from 1 to 1000"),
     }.get(when, (0, 1e15, "a plain number from 0 up, with no sign, unit or comma"))
     if not lowest <= number < below:
-        raise Mistake(f"{text!r} must be {form}", "above")
+        raise ConfigError(f"{text!r} must be {form}", "above")
     return number
 
 
@@ -237,18 +237,18 @@ class Config(_Section):
         for index, rule in enumerate(self.rules):
             self._check_channels(rule.notify or (), "rules", index, "notify")
             if any(other.name == rule.name for other in self.rules[:index]):
-                raise Mistake(f"two rules are named {rule.name!r}", "rules", index, "name")
+                raise ConfigError(f"two rules are named {rule.name!r}", "rules", index, "name")
         spellings: dict[str, str] = {}
         for model in self.prices:
             if (other_spelling := spellings.setdefault(model.lower(), model)) != model:
-                raise Mistake(f"it is the same model as {other_spelling!r}, since case is ignored", "prices", model)
+                raise ConfigError(f"it is the same model as {other_spelling!r}, since case is ignored", "prices", model)
         self.metric_labels = list(dict.fromkeys(self.metric_labels))
         return self
 
     def _check_channels(self, names: Iterable[str], *key: str | int) -> None:
         for name in names:
             if name not in self.channels:
-                raise Mistake(f"there is no channel {name!r}. Defined: {', '.join(self.channels) or 'none'}", *key)
+                raise ConfigError(f"there is no channel {name!r}. Defined: {', '.join(self.channels) or 'none'}", *key)
 
     def price_book(self) -> PriceBook:
         return PriceBook({model: [entry.price() for entry in entries] for model, entries in self.prices.items()})

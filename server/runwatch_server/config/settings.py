@@ -9,9 +9,9 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from runwatch._model.cluster import Cluster
 from runwatch._model.wire import MAX_EVENT_BYTES
-from runwatch_processors.core.timers import Patience
+from runwatch_processors.core.timers import Timeouts
 from runwatch_server.auth.access import Keys, Policy, Side
-from runwatch_server.problems import Problem
+from runwatch_server.errors import CommandError
 from runwatch_sinks.clickhouse.connection import Address
 from runwatch_sinks.topics import Topics
 
@@ -79,22 +79,22 @@ class Settings(BaseSettings):
         except ValidationError as error:
             first = error.errors()[0]
             reason = first["msg"].removeprefix("Value error, ")
-            raise Problem(f"RUNWATCH_{str(first['loc'][0]).upper()} is wrong: {reason}.") from None
+            raise CommandError(f"RUNWATCH_{str(first['loc'][0]).upper()} is wrong: {reason}.") from None
 
-    def patience(self) -> Patience:
-        return Patience(lost_after_s=self.lost_after_seconds, idle_after_s=self.idle_after_seconds)
+    def timeouts(self) -> Timeouts:
+        return Timeouts(lost_after_s=self.lost_after_seconds, idle_after_s=self.idle_after_seconds)
 
     def topics(self) -> Topics:
         if not self.kafka:
-            raise Problem("Set RUNWATCH_KAFKA to the brokers, as host:port[,host:port]. Or use `runwatch up`.")
+            raise CommandError("Set RUNWATCH_KAFKA to the brokers, as host:port[,host:port]. Or use `runwatch up`.")
         try:
             return Topics(Cluster.at(self.kafka), self.kafka_prefix, self.max_event_bytes)
         except ValueError as error:
-            raise Problem(f"{error}.") from None
+            raise CommandError(f"{error}.") from None
 
     def address(self) -> Address:
         if not self.clickhouse:
-            raise Problem(f"Set RUNWATCH_CLICKHOUSE to {_CLICKHOUSE_FORM}. Or use `runwatch up`.")
+            raise CommandError(f"Set RUNWATCH_CLICKHOUSE to {_CLICKHOUSE_FORM}. Or use `runwatch up`.")
         return Address.of_server(self.clickhouse, self.clickhouse_user, self.clickhouse_password)
 
     def reader_address(self) -> Address | None:
@@ -108,12 +108,14 @@ class Settings(BaseSettings):
     def policy(self, address: str, *sides: Side) -> Policy:
         """For a role that listens at this IP address, and serves these sides."""
         if set(self.write_keys) & set(self.read_keys):
-            raise Problem("A key is in both RUNWATCH_WRITE_KEYS and RUNWATCH_READ_KEYS, so agents could read. Use two.")
+            raise CommandError(
+                "A key is in both RUNWATCH_WRITE_KEYS and RUNWATCH_READ_KEYS, so agents could read. Use two."
+            )
         keys = {side: Keys(self.write_keys if side == "write" else self.read_keys) for side in sides}
         is_loopback = ip_address(address).is_loopback
         missing = [f"RUNWATCH_{side.upper()}_KEYS" for side in sides if not keys[side]]
         if missing and not is_loopback and not self.allow_no_keys:
-            raise Problem(
+            raise CommandError(
                 f"Anyone who can reach {address} could {' and '.join(side for side in sides if not keys[side])} runs. "
                 f"Set {' and '.join(missing)}, or RUNWATCH_ALLOW_NO_KEYS=true if something else keeps them out."
             )

@@ -21,7 +21,7 @@ from runwatch_server.cli.client import Api
 from runwatch_server.cli.commands.doctor import doctor
 from runwatch_server.cli.commands.why import print_diagnosis
 from runwatch_server.demo.services import HEALTHY, NO_NEWS, RATE_LIMITED, SLACK_HANGS, running_services
-from runwatch_server.problems import Problem
+from runwatch_server.errors import CommandError
 
 _STORIES = {
     HEALTHY: "A morning when all goes well",
@@ -113,7 +113,7 @@ def _server(env: dict[str, str], folder: str, port: int) -> Iterator[str]:
         try:
             while (listening := re.search(r"listening on (http://[\d.:]+),", log.read_text())) is None:
                 if server.poll() is not None:
-                    raise Problem(f"The demo's server did not start: {log.read_text().strip()}")
+                    raise CommandError(f"The demo's server did not start: {log.read_text().strip()}")
                 time.sleep(0.05)
             yield listening[1]
         finally:
@@ -127,7 +127,7 @@ def _agent(env: dict[str, str]) -> Iterator[tuple["subprocess.Popen[str]", str]]
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as agent:
         try:
             if agent.stdout is None or not (run_id := agent.stdout.readline().strip()):
-                raise Problem(f"The demo's agent did not start: {agent.communicate()[1].strip()}")
+                raise CommandError(f"The demo's agent did not start: {agent.communicate()[1].strip()}")
             yield agent, run_id
             agent.communicate()
         finally:
@@ -139,6 +139,6 @@ def _rows(api: Api, run_id: str, query: str, failure: str, hint: str) -> list[di
     deadline = time.monotonic() + _PATIENCE_S
     while not (answer := api.sql(query.replace("RUN", f"'{run_id}'")))[1]:
         if time.monotonic() > deadline:
-            raise Problem(f"The run {run_id} {failure} within {_PATIENCE_S} s. {hint}")
+            raise CommandError(f"The run {run_id} {failure} within {_PATIENCE_S} s. {hint}")
         time.sleep(0.1)
     return [dict(zip(answer[0], row, strict=True)) for row in answer[1]]

@@ -24,10 +24,10 @@ class EmbeddedLog:
         self._tick_due = self._after_refusal = False
         self._has_work = asyncio.Event()
         self._needs_repair = True  # the last process may have died in the middle of a commit
-        self._trouble = ""
+        self._last_error = ""
 
-    def trouble(self) -> str:
-        return self._trouble
+    def why_not_ready(self) -> str:
+        return self._last_error
 
     async def append(self, intake: Intake) -> None:
         await self._await_commit(intake)
@@ -54,16 +54,16 @@ class EmbeddedLog:
             try:
                 record = self._next_record([entry for entry, _ in waiting])
                 await asyncio.get_running_loop().run_in_executor(writer, self._commit, record)
-                self._trouble = ""
+                self._last_error = ""
             except Exception as error:
-                if not self._trouble:
+                if not self._last_error:
                     log.error("Cannot store events: %s", error, exc_info=not isinstance(error, Unavailable))
-                self._trouble = str(error) or repr(error)
+                self._last_error = str(error) or repr(error)
             for _, stored in waiting:
                 if stored.cancelled():
                     continue
-                if self._trouble:
-                    stored.set_exception(Unavailable(self._trouble))
+                if self._last_error:
+                    stored.set_exception(Unavailable(self._last_error))
                 else:
                     stored.set_result(None)
 

@@ -38,7 +38,7 @@ class KafkaLog:
         self._producer = kafka.new_producer(topics.cluster, topics.max_event_bytes)
         self._delivered_at = time.monotonic()
 
-    def trouble(self) -> str:
+    def why_not_ready(self) -> str:
         silent_s = time.monotonic() - self._delivered_at
         return f"Kafka at {self._topics.cluster} has taken nothing for {silent_s:.0f} s." * (silent_s > _READY_FOR_S)
 
@@ -62,8 +62,8 @@ class KafkaLog:
             await self._deliver([{"partition": n, "key": REPRICE_KEY, "value": value} for n, value in orders.items()])
 
     async def _deliver(self, records: Sequence[dict[str, Any]]) -> None:
-        if trouble := self.trouble():  # at once, and not after a timeout for which the sender may not wait
-            raise Unavailable(trouble)
+        if reason := self.why_not_ready():  # at once, and not after a timeout for which the sender may not wait
+            raise Unavailable(reason)
         if (error := await self._produce(records)) is not None:
             raise Unavailable(f"Kafka at {self._topics.cluster} did not take the events: {error}.")
 

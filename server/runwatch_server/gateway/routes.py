@@ -20,7 +20,7 @@ from runwatch_processors.core.timers import TICK_S
 from runwatch_processors.ingest import otlp
 from runwatch_processors.ingest.intake import Intake, Malformed, TooLarge, check_breadth
 from runwatch_processors.stream.pipeline import Unavailable
-from runwatch_server.http.bodies import MAX_BODY_BYTES, Allowance, Refusal, read_body
+from runwatch_server.http.bodies import MAX_BODY_BYTES, HttpError, MemoryBudget, read_body
 
 T = TypeVar("T")
 
@@ -44,7 +44,7 @@ class Gateway:
     def __init__(self, log: EventLog, max_event_bytes: int) -> None:
         self._log = log
         self._max_event_bytes = max_event_bytes
-        self._allowance = Allowance()
+        self._memory = MemoryBudget()
         self._has_refused = False
         self.router = APIRouter(tags=["ingest"])
         self.router.post("/v1/events")(self.post_events)
@@ -78,7 +78,7 @@ class Gateway:
         try:
             order = msgspec.json.decode(await read_body(request, _INLINE_BYTES), type=Repricing)
         except msgspec.DecodeError as error:
-            raise Refusal(400, str(error)) from None
+            raise HttpError(400, str(error)) from None
         await self._log.reprice(order)
         return JSONResponse({})
 
@@ -88,11 +88,11 @@ class Gateway:
         try:
             if content_type not in (_JSON, _PROTOBUF, "application/protobuf"):
                 await read_body(request, MAX_BODY_BYTES)
-                raise Refusal(415, f"The content type must be {_PROTOBUF} or {_JSON}, not {content_type[:60]!r}.")
+                raise HttpError(415, f"The content type must be {_PROTOBUF} or {_JSON}, not {content_type[:60]!r}.")
             intake, outside = await self._take(
                 request, lambda body, intake: read(_utf8(body) if is_json else body, intake, is_json=is_json)
             )
-        except Refusal as refusal:
+        except HttpError as refusal:
             as_json = "protobuf" not in content_type
             return _otlp_answer(RpcStatus(message=str(refusal)), as_json, refusal.status, refusal.headers)
         if intake.rejected or outside:
@@ -104,7 +104,7 @@ class Gateway:
     async def _take(self, request: Request, read: Callable[[bytes, Intake], T]) -> tuple[Intake, T]:
         intake = Intake(self._max_event_bytes)
         try:
-            with self._allowance.share() as share:
+            with self._memory.share() as share:
                 body = await read_body(request, MAX_BODY_BYTES, share)
                 if body.startswith(_GZIP_MAGIC):
                     raise Malformed("The body is gzip. Send it with the header `Content-Encoding: gzip`.")
@@ -115,9 +115,9 @@ class Gateway:
                 if intake.events or intake.rejected:
                     await self._log.append(intake)
         except Malformed as error:
-            raise Refusal(413 if isinstance(error, TooLarge) else 400, str(error)) from None
-        except (Unavailable, Refusal) as error:
-            refusal = error if isinstance(error, Refusal) else Refusal(503, f"{error} Nothing was acknowledged.")
+            raise HttpError(413 if isinstance(error, TooLarge) else 400, str(error)) from None
+        except (Unavailable, HttpError) as error:
+            refusal = error if isinstance(error, HttpError) else HttpError(503, f"{error} Nothing was acknowledged.")
             self._has_refused |= refusal.status == 503
             raise refusal from None
         return intake, result

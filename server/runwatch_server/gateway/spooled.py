@@ -12,10 +12,10 @@ log = logging.getLogger(__name__)
 
 async def take_spool(spool: Spool, event_log: EventLog, max_event_bytes: int) -> None:
     try:
-        for parcel in spool.parcels():
+        for batch in spool.batches():
             intake = Intake(max_event_bytes)
-            intake.add_lines(line.data for line in parcel.lines)
+            intake.add_lines(line.data for line in batch.lines)
             await event_log.append(intake)
-            parcel.discard()
+            batch.discard()
     except (OSError, Malformed, Unavailable) as error:
         log.warning("Some events stay in the spool in %s: %s", spool.folder, error)

@@ -12,7 +12,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, disable_creat
 from prometheus_client.exposition import choose_encoder
 
 from runwatch_server.auth.access import Gate, Policy
-from runwatch_server.http.errors import EXPECTED, as_refusal
+from runwatch_server.http.errors import EXPECTED, as_http_error
 from runwatch_server.http.replies import SCHEMAS
 
 # FastAPI would obey the OTEL_* variables of the agents on this machine, and report on itself to itself.
@@ -29,23 +29,23 @@ def new_registry() -> CollectorRegistry:
 def new_app(
     policy: Policy,
     registry: CollectorRegistry,
-    trouble: Callable[[], str],
+    why_not_ready: Callable[[], str],
     *routers: APIRouter,
-    stuck: Callable[[], str] | None = None,
+    why_not_live: Callable[[], str] | None = None,
 ) -> FastAPI:
-    """`trouble` says why the role cannot work just now, and `stuck` why it should be restarted. Both may block."""
+    """The two checks answer the readiness and liveness probes. Each returns a reason or "", and may block."""
     # The interactive docs would load their scripts from another site.
     app = _App(title="runwatch", version=version("runwatch"), docs_url=None, redoc_url=None, telemetry=_NO_TELEMETRY)
 
     @app.get("/healthz", tags=["health"])
     async def healthz() -> PlainTextResponse:
         """200, unless the process should be started again."""
-        return _verdict(await asyncio.to_thread(stuck) if stuck else "")
+        return _verdict(await asyncio.to_thread(why_not_live) if why_not_live else "")
 
     @app.get("/readyz", tags=["health"])
     def readyz() -> PlainTextResponse:
         """200 if the role can do its work; otherwise 503, with the reason."""
-        return _verdict(trouble())
+        return _verdict(why_not_ready())
 
     @app.get("/metrics", tags=["health"])
     def metrics(request: Request) -> Response:
@@ -54,7 +54,7 @@ def new_app(
         return Response(encode(registry), headers={"Content-Type": content_type})
 
     async def refuse(request: Request, error: Exception) -> Response:
-        refusal = as_refusal(error)
+        refusal = as_http_error(error)
         return JSONResponse({"error": str(refusal)}, refusal.status, getattr(error, "headers", refusal.headers))
 
     for kind in EXPECTED:

@@ -15,7 +15,7 @@ _MAX_BYTES_IN_PROGRESS = 24 * 2**20
 _READ_S = 60
 
 
-class Refusal(Exception):
+class HttpError(Exception):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
@@ -25,7 +25,7 @@ class Refusal(Exception):
         return {"Retry-After": "1"} if self.status == 503 else {}
 
 
-class Allowance:
+class MemoryBudget:
     """The bytes that the requests in progress may hold together. Past that, a request is told to come back.
 
     Events take some fifteen times their bytes by the time they are rows, so the limit has to be well below the largest
@@ -50,26 +50,26 @@ class Allowance:
     def _grant(self, share: "Share", size: int) -> None:
         held = self._held + size - share.size
         if held > self._limit and held - max(size, *(other.size for other in self._shares)) > self._limit:
-            raise Refusal(503, "The gateway has more requests in progress than it can hold. Try again.")
+            raise HttpError(503, "The gateway has more requests in progress than it can hold. Try again.")
         self._held, share.size = held, size
 
 
 class Share:
-    def __init__(self, allowance: Allowance) -> None:
-        self._allowance = allowance
+    def __init__(self, budget: MemoryBudget) -> None:
+        self._budget = budget
         self.size = 0
 
     def grow_to(self, size: int) -> None:
         if size > self.size:
-            self._allowance._grant(self, size)
+            self._budget._grant(self, size)
 
 
 async def read_body(request: Request, limit: int, share: Share | None = None) -> bytes:
     """The body, decompressed. The limit holds before decompression and after it."""
     encoding = request.headers.get("content-encoding", "").strip().lower() or "identity"
     if encoding not in ("identity", "gzip"):
-        raise Refusal(415, f"The content encoding {encoding[:40]!r} is not supported. Use gzip, or none.")
-    too_large = Refusal(413, f"The body is larger than {limit:,} bytes, before or after decompression.")
+        raise HttpError(415, f"The content encoding {encoding[:40]!r} is not supported. Use gzip, or none.")
+    too_large = HttpError(413, f"The body is larger than {limit:,} bytes, before or after decompression.")
     chunks: list[bytes] = []
     size = 0
     try:
@@ -84,9 +84,9 @@ async def read_body(request: Request, limit: int, share: Share | None = None) ->
                     if share is not None:
                         share.grow_to(size)
     except TimeoutError:
-        raise Refusal(408, f"The body did not arrive within {_READ_S} s.") from None
+        raise HttpError(408, f"The body did not arrive within {_READ_S} s.") from None
     except ClientDisconnect:
-        raise Refusal(400, "The connection closed before the end of the body.") from None
+        raise HttpError(400, "The connection closed before the end of the body.") from None
     if size > limit:
         raise too_large
     body = b"".join(chunks)
@@ -103,4 +103,4 @@ def _gunzip(data: bytes, at_most: int) -> bytes:
     try:
         return gzip.GzipFile(fileobj=io.BytesIO(data)).read(at_most)
     except (OSError, EOFError, zlib.error) as error:
-        raise Refusal(400, f"The body is not gzip, as its Content-Encoding says: {error}.") from None
+        raise HttpError(400, f"The body is not gzip, as its Content-Encoding says: {error}.") from None

@@ -7,28 +7,28 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from runwatch_processors.stream.pipeline import Unavailable
-from runwatch_server.http.bodies import Refusal
+from runwatch_server.http.bodies import HttpError
 from runwatch_sinks.clickhouse.connection import QueryFailed
 from runwatch_sinks.clickhouse.queries.runs import AmbiguousRun, NoSuchRun
 
-EXPECTED = (Refusal, Unavailable, NoSuchRun, RequestValidationError, HTTPException)
+EXPECTED = (HttpError, Unavailable, NoSuchRun, RequestValidationError, HTTPException)
 _TOO_COSTLY = (159, 241, 396)  # time, memory, rows
 
 
-def as_refusal(error: Exception) -> Refusal:
+def as_http_error(error: Exception) -> HttpError:
     match error:
-        case Refusal():
+        case HttpError():
             return error
         case RequestValidationError():
-            return Refusal(400, f"{'; '.join(map(_fault, error.errors()))}.")
+            return HttpError(400, f"{'; '.join(map(_fault, error.errors()))}.")
         case HTTPException():  # the router's own: no such address, or not with this method
-            return Refusal(error.status_code, f"{error.detail}. /openapi.json lists the addresses and their methods.")
+            return HttpError(error.status_code, f"{error.detail}. /openapi.json lists the addresses and their methods.")
         case NoSuchRun():
-            return Refusal(400 if isinstance(error, AmbiguousRun) else 404, str(error))
+            return HttpError(400 if isinstance(error, AmbiguousRun) else 404, str(error))
         case QueryFailed() if error.code in _TOO_COSTLY:
-            return Refusal(400, f"That is too much to read at once. Narrow it by time or by agent. ({error.reason})")
+            return HttpError(400, f"That is too much to read at once. Narrow it by time or by agent. ({error.reason})")
         case _:
-            return Refusal(503, str(error))
+            return HttpError(503, str(error))
 
 
 def _fault(fault: Mapping[str, Any]) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 import uvicorn
 from fastapi import FastAPI
 
-from runwatch_server.problems import Problem
+from runwatch_server.errors import CommandError
 
 _KEEP_ALIVE_S = 75  # longer than a heartbeat, and than a load balancer's own idle timeout
 _SHUTDOWN_S = 15
@@ -24,7 +24,7 @@ def resolve(host: str) -> str:
             socket.getaddrinfo(host or "0.0.0.0", 0, socket.AF_INET6 if ":" in host else socket.AF_INET)[0][4][0]
         )
     except (OSError, UnicodeError) as error:
-        raise Problem(f"Cannot listen on {host}: {error}. Check --host.") from None
+        raise CommandError(f"Cannot listen on {host}: {error}. Check --host.") from None
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -33,8 +33,8 @@ def listen(host: str, port: int) -> socket.socket:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
-            raise Problem(f"Port {port} on {host} is in use. Stop what listens there, or pass --port.") from None
-        raise Problem(f"Cannot listen on {host}:{port}: {error.strerror}. Check --host and --port.") from None
+            raise CommandError(f"Port {port} on {host} is in use. Stop what listens there, or pass --port.") from None
+        raise CommandError(f"Cannot listen on {host}:{port}: {error.strerror}. Check --host and --port.") from None
     # Accepted sockets inherit this. Without it, an answer's body waits 40 ms for the acknowledgement of its headers.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
@@ -45,8 +45,8 @@ def url_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-async def serve(app: FastAPI, listener: socket.socket, *duties: Coroutine[Any, Any, None]) -> None:
-    """Serve until Ctrl-C or SIGTERM, then finish the requests in progress. If a duty raises, so does this."""
+async def serve(app: FastAPI, listener: socket.socket, *jobs: Coroutine[Any, Any, None]) -> None:
+    """Serve until Ctrl-C or SIGTERM, then finish the requests in progress. If a job raises, so does this."""
     config = uvicorn.Config(
         app,
         log_config=None,
@@ -58,7 +58,7 @@ async def serve(app: FastAPI, listener: socket.socket, *duties: Coroutine[Any, A
     )
     server = _Server(config)
     serving = asyncio.create_task(server.serve([listener]))
-    tasks = [asyncio.create_task(duty) for duty in duties]
+    tasks = [asyncio.create_task(job) for job in jobs]
     try:
         for finished in asyncio.as_completed([serving, *tasks]):
             await finished

@@ -14,7 +14,7 @@ from runwatch_sinks.clickhouse.admin.retention import apply_retention
 from runwatch_sinks.clickhouse.alerting.monitor import Monitor
 from runwatch_sinks.clickhouse.connection import Address, Connection
 from runwatch_sinks.notify.channels import TIMEOUT_S, Channel
-from runwatch_sinks.notify.dispatcher import Courier
+from runwatch_sinks.notify.dispatcher import Dispatcher
 from runwatch_sinks.prometheus import Metrics
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ _IN_FLIGHT_S = TIMEOUT_S + 2  # long enough for a message that is on its way to 
 Round = Callable[[], float]
 
 
-class Duties:
+class BackgroundJobs:
     """Each has a thread and a connection of its own. All but sharing our clocks fall to the owner of partition 0."""
 
     def __init__(self, address: Address, config: Config, pipeline: Pipeline, metrics: Metrics) -> None:
@@ -41,11 +41,11 @@ class Duties:
 
     @contextmanager
     def running(self, channels: Mapping[str, Channel], partitions: int, *, has_peers: bool = False) -> Iterator[None]:
-        duties: list[Callable[[Connection], Round]] = [partial(self._judging, partitions)]
-        duties += (partial(self._delivering, name, channel, has_peers) for name, channel in channels.items())
+        jobs: list[Callable[[Connection], Round]] = [partial(self._judging, partitions)]
+        jobs += (partial(self._delivering, name, channel, has_peers) for name, channel in channels.items())
         if self._config.retention_days or self._config.payload_retention_days:
-            duties.append(self._deleting)
-        threads = [threading.Thread(target=self._repeat, args=(duty,), daemon=True) for duty in duties]
+            jobs.append(self._deleting)
+        threads = [threading.Thread(target=self._repeat, args=(job,), daemon=True) for job in jobs]
         for thread in threads:
             thread.start()
         try:
@@ -57,16 +57,16 @@ class Duties:
                 thread.join(max(deadline - time.monotonic(), 0))
 
     def _repeat(self, prepare: Callable[[Connection], Round]) -> None:
-        do_round, wait_s, trouble = None, 0.0, ""
+        do_round, wait_s, last_error = None, 0.0, ""
         with ExitStack() as stack:
             while not self._stopping.wait(wait_s):
                 try:
                     do_round = do_round or prepare(stack.enter_context(closing(Connection(self._address))))
-                    wait_s, trouble = do_round(), ""
+                    wait_s, last_error = do_round(), ""
                 except Exception as error:
-                    if not trouble:
+                    if not last_error:
                         log.warning("%s Trying again.", error, exc_info=not isinstance(error, Unavailable))
-                    wait_s, trouble = _ROUND_S, repr(error)
+                    wait_s, last_error = _ROUND_S, repr(error)
 
     def _judging(self, partitions: int, connection: Connection) -> Round:
         monitor = Monitor(connection, self._config.active_rules(), partitions)
@@ -95,7 +95,7 @@ class Duties:
 
     def _delivering(self, name: str, channel: Channel, has_peers: bool, connection: Connection) -> Round:
         failures = self._metrics.failed_notifications.labels(name or "(topic)")
-        courier, not_ours_at = Courier(connection, name, channel, failures.inc), time.monotonic()
+        dispatcher, not_ours_at = Dispatcher(connection, name, channel, failures.inc), time.monotonic()
 
         def do_round() -> float:
             nonlocal not_ours_at
@@ -103,7 +103,7 @@ class Duties:
                 not_ours_at = time.monotonic()
                 return _NOT_OURS_S
             # A message that was begun may still be on its way from the last owner.
-            return courier.deliver(may_resend=not has_peers or time.monotonic() - not_ours_at >= _IN_FLIGHT_S)
+            return dispatcher.deliver(may_resend=not has_peers or time.monotonic() - not_ours_at >= _IN_FLIGHT_S)
 
         return do_round
 

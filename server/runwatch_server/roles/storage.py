@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from runwatch_processors.stream.pipeline import Unavailable
 from runwatch_server.config.settings import Settings
-from runwatch_server.problems import Problem, require_extra
+from runwatch_server.errors import CommandError, require_extra
 from runwatch_server.roles.logs import news
 from runwatch_sinks.clickhouse import schema
 from runwatch_sinks.clickhouse.connection import Address, Connection
@@ -55,46 +55,50 @@ def checks(settings: Settings) -> dict[str, Callable[[], str]]:
     return {check.__name__: check for check in (kafka, clickhouse) if getattr(settings, check.__name__)}
 
 
-def patiently(attempt: Callable[[], T]) -> T:
-    trouble = ""
+def retry(attempt: Callable[[], T]) -> T:
+    last_error = ""
     while True:
         try:
             return attempt()
         except PartitionsChanged:
             raise
         except Unavailable as error:
-            if str(error) != trouble:
+            if str(error) != last_error:
                 news.info("Waiting. %s", error)
-            trouble = str(error)
+            last_error = str(error)
             time.sleep(_RETRY_S)
 
 
 @contextmanager
-def as_problems() -> Iterator[None]:
+def as_command_errors() -> Iterator[None]:
     try:
         yield
     except Unavailable as error:
-        raise Problem(str(error)) from None
+        raise CommandError(str(error)) from None
 
 
 @contextmanager
-def owning(folder: Path) -> Iterator[Address]:
+def lock_folder(folder: Path) -> Iterator[Address]:
     """The engine in a data folder, which belongs to one process."""
     require_extra("local")
     from filelock import FileLock, Timeout
 
     if "?" in str(folder):  # the engine would read what follows as its options
-        raise Problem(f"The data folder's path may not contain a question mark: {folder}. Pass another with --data.")
+        raise CommandError(
+            f"The data folder's path may not contain a question mark: {folder}. Pass another with --data."
+        )
     lock = FileLock(folder / "lock", blocking=False)
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         lock.acquire()
     except Timeout:
-        raise Problem(
+        raise CommandError(
             f"Another `runwatch up` is using {folder}. Stop it, or pass another folder with --data."
         ) from None
     except OSError as error:
-        raise Problem(f"Cannot keep data in {folder}: {error.strerror}. Pass another folder with --data.") from None
+        raise CommandError(
+            f"Cannot keep data in {folder}: {error.strerror}. Pass another folder with --data."
+        ) from None
     try:
         yield Address.of_folder(folder / "clickhouse")
     finally:

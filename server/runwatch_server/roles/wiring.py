@@ -22,16 +22,16 @@ from runwatch_server.api.sql import sql_router
 from runwatch_server.auth.access import Policy, Side
 from runwatch_server.config.schema import Config
 from runwatch_server.config.settings import Settings
+from runwatch_server.errors import CommandError
 from runwatch_server.gateway.embedded import EmbeddedLog
 from runwatch_server.gateway.kafka import KafkaLog
 from runwatch_server.gateway.routes import Gateway
 from runwatch_server.gateway.spooled import take_spool
 from runwatch_server.http.app import new_app, new_registry
 from runwatch_server.http.serving import listen, resolve, serve, url_of
-from runwatch_server.problems import Problem
-from runwatch_server.roles.background_jobs import Duties
+from runwatch_server.roles.background_jobs import BackgroundJobs
 from runwatch_server.roles.logs import news
-from runwatch_server.roles.storage import owning, pinned_partitions
+from runwatch_server.roles.storage import lock_folder, pinned_partitions
 from runwatch_server.web import pages_router
 from runwatch_sinks.clickhouse import schema
 from runwatch_sinks.clickhouse.connection import Address, Connection
@@ -50,7 +50,7 @@ def run_embedded(settings: Settings, config: Config, host: str, port: int, folde
     policy, listener = _open(settings, host, port, "write", "read")
     public_url = settings.public_url or url_of(listener)
     with ExitStack() as stack:
-        address = stack.enter_context(owning(folder))
+        address = stack.enter_context(lock_folder(folder))
         connection = stack.enter_context(closing(Connection(address, create=True)))
         readers = stack.enter_context(_readers(settings, config, policy, address, address, public_url))
         schema.migrate(connection, fsync=settings.fsync)
@@ -59,9 +59,11 @@ def run_embedded(settings: Settings, config: Config, host: str, port: int, folde
         pipeline = Pipeline(store, metrics, _assembler_maker(settings, config))
         event_log = EmbeddedLog(pipeline, store.last_position())
         gateway = Gateway(event_log, settings.max_event_bytes)
-        app = new_app(policy, registry, event_log.trouble, gateway.router, *readers)
+        app = new_app(policy, registry, event_log.why_not_ready, gateway.router, *readers)
         spool = Spool(folder_for(settings.spool_dir, f"http://127.0.0.1:{listener.getsockname()[1]}"))
-        stack.enter_context(Duties(address, config, pipeline, metrics).running(_channels(config, public_url), 1))
+        stack.enter_context(
+            BackgroundJobs(address, config, pipeline, metrics).running(_channels(config, public_url), 1)
+        )
         _begin("runwatch", listener, f", with its data in {folder}")
         spooled = take_spool(spool, event_log, settings.max_event_bytes)
         asyncio.run(serve(app, listener, event_log.write(), gateway.keep_time(), spooled))
@@ -72,7 +74,7 @@ def run_gateway(settings: Settings, host: str, port: int) -> None:
     topics = settings.topics()
     event_log = KafkaLog(topics, topics.count_partitions())
     gateway = Gateway(event_log, settings.max_event_bytes)
-    app = new_app(policy, new_registry(), event_log.trouble, gateway.router)
+    app = new_app(policy, new_registry(), event_log.why_not_ready, gateway.router)
     _begin("The gateway", listener)
     asyncio.run(serve(app, listener, event_log.poll(), gateway.keep_time()))
 
@@ -93,22 +95,27 @@ def run_processor(settings: Settings, config: Config, host: str, port: int) -> N
     metrics, public_url = Metrics(registry, config.metric_labels), settings.public_url or _API_URL
     pipeline = Pipeline(ClickHouseStore(connection), metrics, _assembler_maker(settings, config), Output(topics))
     channels = _channels(config, public_url) | {TOPIC: Topic(Output(topics).publish_alerts, public_url)}
-    duties = Duties(connection.address, config, pipeline, metrics)
+    jobs = BackgroundJobs(connection.address, config, pipeline, metrics)
 
     async def work() -> None:
         processor = Processor(pipeline, read, topics.cluster, topics.prefix, settings.max_event_bytes)
         metrics.lag = processor.lag
-        app = new_app(policy, registry, processor.trouble, stuck=partial(processor.stuck, settings.stuck_after_seconds))
+        app = new_app(
+            policy,
+            registry,
+            processor.why_not_ready,
+            why_not_live=partial(processor.why_not_live, settings.stuck_after_seconds),
+        )
         async with processor.running():
-            # The duties end while we still own our partitions, so that the next owner repeats no message.
-            with duties.running(channels, partitions, has_peers=True):
+            # The jobs end while we still own our partitions, so that the next owner repeats no message.
+            with jobs.running(channels, partitions, has_peers=True):
                 await serve(app, listener, processor.watch())
 
     _begin("The processor", listener)
     try:
         asyncio.run(work())
     except ProcessorFailed as error:
-        raise Problem(str(error)) from None
+        raise CommandError(str(error)) from None
 
 
 def run_api(settings: Settings, config: Config, host: str, port: int) -> None:
@@ -122,7 +129,7 @@ def run_api(settings: Settings, config: Config, host: str, port: int) -> None:
     else:
         Connection(reader).close()  # so that a wrong password is told now
 
-    def trouble() -> str:
+    def why_not_ready() -> str:
         try:
             connection.select_column("SELECT 1")
         except Unavailable as error:
@@ -133,7 +140,7 @@ def run_api(settings: Settings, config: Config, host: str, port: int) -> None:
         settings, config, policy, address, reader or address, settings.public_url or url_of(listener)
     ) as readers:
         _begin("The UI", listener)
-        asyncio.run(serve(new_app(policy, new_registry(), trouble, *readers), listener))
+        asyncio.run(serve(new_app(policy, new_registry(), why_not_ready, *readers), listener))
 
 
 def _open(settings: Settings, host: str, port: int, *sides: Side) -> tuple[Policy, socket.socket]:
@@ -143,7 +150,7 @@ def _open(settings: Settings, host: str, port: int, *sides: Side) -> tuple[Polic
 
 def _assembler_maker(settings: Settings, config: Config) -> Callable[[], Assembler]:
     prices = config.price_book()
-    return partial(Assembler, settings.patience(), prices, config.active_rules())
+    return partial(Assembler, settings.timeouts(), prices, config.active_rules())
 
 
 def _channels(config: Config, public_url: str) -> dict[str, Channel]:
@@ -160,7 +167,7 @@ def _readers(
             sql_router(sql),
             runs_router(pool),
             repricing_router(pool, config.price_book(), digest_of(config.prices)),
-            alerts_router(pool, address, config.active_rules(), settings.patience(), public_url),
+            alerts_router(pool, address, config.active_rules(), settings.timeouts(), public_url),
             pages_router(pool, sql, policy.keys["read"], ingest_url=public_url if "write" in policy.keys else ""),
         ]
 

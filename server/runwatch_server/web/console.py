@@ -11,11 +11,11 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request, Response
 
 from runwatch_server.formats import csv_line, is_number
-from runwatch_server.http.bodies import Refusal
+from runwatch_server.http.bodies import HttpError
 from runwatch_server.web.rendering import HEADERS, page
 from runwatch_sinks.clickhouse.pool import Pool
 from runwatch_sinks.clickhouse.schema import VIEWS
-from runwatch_sinks.clickhouse.user_sql.guard import Refused
+from runwatch_sinks.clickhouse.user_sql.guard import QueryRefused
 from runwatch_sinks.clickhouse.user_sql.runner import MAX_QUERY_BYTES, UserSql
 
 _SHOWN_ROWS = 500
@@ -63,7 +63,7 @@ def add_routes(router: APIRouter, pool: Pool, sql: UserSql) -> None:
                 took_ms = 1000 * (time.monotonic() - began)
                 context |= {"names": names, "rows": rows, "total": answer.count(b"\n") - 1, "took_ms": took_ms}
                 context["numeric"] = {index for row in rows for index, item in enumerate(row) if is_number(item)}
-        except Refused as error:
+        except QueryRefused as error:
             context["error"] = str(error)
         return page(request, "sql", 400 if context["error"] else 200, **context)
 
@@ -71,8 +71,8 @@ def add_routes(router: APIRouter, pool: Pool, sql: UserSql) -> None:
     def download_csv(q: QueryText = "") -> Response:
         try:
             answer = sql.run(q, as_arrays=True)
-        except Refused as error:
-            raise Refusal(400, f"The query was refused: {error}") from None
+        except QueryRefused as error:
+            raise HttpError(400, f"The query was refused: {error}") from None
         table = "".join(f"{csv_line(_decode(line))}\r\n" for line in io.BytesIO(answer))
         headers = HEADERS | {"Content-Disposition": 'attachment; filename="runwatch.csv"'}
         # Without the mark, Excel does not take it for UTF-8.

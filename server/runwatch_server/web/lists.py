@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from runwatch._model.messages import Message
 from runwatch_processors.core.rows import RunStatus
-from runwatch_server.http.errors import as_refusal
+from runwatch_server.http.errors import as_http_error
 from runwatch_server.web import payloads
 from runwatch_server.web.overview import PERIODS
 from runwatch_server.web.rendering import page
@@ -33,7 +33,10 @@ def add_routes(router: APIRouter, pool: Pool) -> None:
             wanted, wrong, error = RunFilter.model_validate(typed), {}, ""
         except ValidationError as invalid:  # the form keeps all that was typed into it
             wrong = {name: typed.pop(name) for name in {str(fault["loc"][0]) for fault in invalid.errors()}}
-            wanted, error = RunFilter.model_validate(typed), str(as_refusal(RequestValidationError(invalid.errors())))
+            wanted, error = (
+                RunFilter.model_validate(typed),
+                str(as_http_error(RequestValidationError(invalid.errors()))),
+            )
         kept = {name: wrong[name] for name in _FREE_TEXT if name in wrong}
         return page(
             request,

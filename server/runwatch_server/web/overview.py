@@ -13,7 +13,7 @@ from fastapi import APIRouter, Query, Request, Response
 from runwatch_processors.analysis.reports import moment
 from runwatch_processors.core import wording
 from runwatch_server import formats
-from runwatch_server.http.bodies import Refusal
+from runwatch_server.http.bodies import HttpError
 from runwatch_server.web.charts import Chart, Column, Series
 from runwatch_server.web.rendering import page, url
 from runwatch_sinks.clickhouse.pool import Pool
@@ -48,7 +48,7 @@ def add_routes(router: APIRouter, pool: Pool, ingest_url: str) -> None:
         scope.since = scope.since or _period_reaching(moment(latest_us), instant(scope.until or "0s", now), now)
         since, until = instant(scope.since, now), instant(scope.until or "0s", now)
         if since >= until:
-            raise Refusal(400, "The period ends before it begins. Correct `since` or `until`.")
+            raise HttpError(400, "The period ends before it begins. Correct `since` or `until`.")
         buckets = _buckets(since, until, request.cookies.get("runwatch_offset", ""))
         wanted = scope.model_dump()
         found = overview(pool, RunFilter(**wanted), buckets)

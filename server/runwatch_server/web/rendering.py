@@ -21,8 +21,8 @@ from runwatch_processors.analysis.diagnosis.causes import cause_of
 from runwatch_processors.analysis.reports import moment
 from runwatch_processors.core import wording
 from runwatch_server import formats
-from runwatch_server.http.bodies import Refusal
-from runwatch_server.http.errors import EXPECTED, as_refusal
+from runwatch_server.http.bodies import HttpError
+from runwatch_server.http.errors import EXPECTED, as_http_error
 from runwatch_server.web import payloads
 from runwatch_sinks.clickhouse.queries.filters import failing_alike
 
@@ -49,7 +49,7 @@ def page(request: Request, template: str, /, status: int = 200, **context: Any) 
 
 def static_file(name: str) -> Response:
     if name not in _STATIC:
-        raise Refusal(404, "There is no such file.")
+        raise HttpError(404, "There is no such file.")
     headers = HEADERS | {"Cache-Control": "max-age=31536000, immutable"}
     return Response(_STATIC[name], headers=headers, media_type=_MEDIA_TYPES[name.rpartition(".")[2]])
 
@@ -70,7 +70,7 @@ class PageRoute(APIRoute):
             try:
                 return await handle(request)
             except EXPECTED as error:
-                refusal = as_refusal(error)
+                refusal = as_http_error(error)
                 return page(request, "error", refusal.status, message=str(refusal), code=refusal.status)
 
         return handle_or_explain
@@ -85,7 +85,7 @@ class BrowsersRoute(PageRoute):
 
 
 def no_such_page() -> Response:
-    raise Refusal(404, "There is no page at this address.")
+    raise HttpError(404, "There is no page at this address.")
 
 
 def _iso(time: datetime) -> str:

@@ -15,7 +15,7 @@ from runwatch_processors.analysis.reports import SnapshotReport, SpanReport
 from runwatch_processors.analysis.tree import Tree
 from runwatch_processors.core.rows import RunRow, RunStatus
 from runwatch_server.api.runs import find_span
-from runwatch_server.http.bodies import Refusal
+from runwatch_server.http.bodies import HttpError
 from runwatch_server.web.curl import as_curl
 from runwatch_server.web.rendering import HEADERS, page, render
 from runwatch_server.web.waterfall import waterfall
@@ -87,7 +87,7 @@ def add_routes(router: APIRouter, pool: Pool) -> None:
     def show_curl(run_id: str, span_id: str) -> Response:
         span = find_span(Contents(pool, runs.find(pool, run_id)), span_id)
         if span.kind != "llm" or not span.input:
-            raise Refusal(404, "This span is not a model call whose prompt was recorded.")
+            raise HttpError(404, "This span is not a model call whose prompt was recorded.")
         return PlainTextResponse(as_curl(span), headers=HEADERS)
 
     @router.get("/runs/{run_id}/diff")

@@ -9,7 +9,7 @@ from runwatch_processors.core.assembly.facts import without_bulk
 from runwatch_processors.core.rows import (
     MESSAGE_CHARS,
     Alert,
-    Amendment,
+    Correction,
     DeadLetter,
     LogRow,
     RunRow,
@@ -41,7 +41,7 @@ _COPY_WITH_COSTS = f"""
     )"""
 
 
-class Place(Struct):
+class RunMinute(Struct):
     run_id: str
     minute: int
 
@@ -85,7 +85,7 @@ class ClickHouseStore:
     def _load(self, run_ids: Sequence[str]) -> dict[str, StoredRun]:
         select = self._connection.select
         places = select(
-            Place, "SELECT run_id, minute FROM _run_minutes WHERE run_id IN {ids:Array(String)}", ids=run_ids
+            RunMinute, "SELECT run_id, minute FROM _run_minutes WHERE run_id IN {ids:Array(String)}", ids=run_ids
         )
         runs = {found.run_id: StoredRun(minute=found.minute) for found in places}
         if not runs:  # the usual case: they are all new
@@ -97,7 +97,7 @@ class ClickHouseStore:
         for span in select(Span, f"SELECT {_SPAN_COLUMNS} FROM _spans {_OF_RUNS}", **keys):
             runs[span.run_id].spans.append(without_bulk(span))
         for key in select(_SpanKey, f"SELECT DISTINCT run_id, span_id FROM _amendments {_OF_RUNS}", **keys):
-            runs[key.run_id].amended.append(key.span_id)
+            runs[key.run_id].corrected.append(key.span_id)
         # A run's alerts have subjects that begin with its id.
         alerts = "SELECT * FROM _alerts FINAL WHERE left(subject, 32) IN {ids:Array(String)} ORDER BY episode"
         for alert in select(Alert, alerts, ids=keys["ids"]):
@@ -105,7 +105,7 @@ class ClickHouseStore:
         return runs
 
     def write_minutes(self, minutes: Mapping[str, int]) -> None:
-        self._connection.insert("_run_minutes", [Place(run_id, minute) for run_id, minute in minutes.items()])
+        self._connection.insert("_run_minutes", [RunMinute(run_id, minute) for run_id, minute in minutes.items()])
 
     def write_spans(self, rows: Sequence[Span]) -> None:
         self._connection.insert("_spans", rows)
@@ -134,7 +134,7 @@ class ClickHouseStore:
     def write_dead_letters(self, rows: Sequence[DeadLetter]) -> None:
         self._connection.insert("_dead_letters", rows)
 
-    def write_amendments(self, rows: Sequence[Amendment]) -> None:
+    def write_corrections(self, rows: Sequence[Correction]) -> None:
         self._connection.insert("_amendments", rows)
 
     def write_alerts(self, rows: Sequence[Alert]) -> None:

@@ -1,4 +1,4 @@
-"""Emptying one channel's outbox. Each channel has a courier of its own, so a dead receiver holds up only itself."""
+"""Emptying one channel's outbox. Each channel has a dispatcher of its own, so a dead receiver holds up only itself."""
 
 import logging
 import time
@@ -16,7 +16,7 @@ _GATHER_S = 2  # after a message, so that the rest of a burst travels together
 _MAX_RETRY_S = 60
 
 
-class Courier:
+class Dispatcher:
     def __init__(self, connection: Connection, name: str, channel: Channel, on_failure: Callable[[], None]) -> None:
         self._connection = connection
         self._name = name or "the topic"

@@ -47,7 +47,7 @@ class Background(Struct, kw_only=True):
     recurrence: Recurrence | None = None
 
 
-class Place(Struct):
+class PathSpan(Struct):
     span_id: str
     name: str
     kind: Kind
@@ -64,7 +64,7 @@ class Diagnosis(Struct, kw_only=True):
     error_message: str
     cause: Annotated[str, Meta(description="The class of error in plain words")]
     advice: str
-    path: Annotated[list[Place], Meta(description="Down to where the run failed, was cancelled, or is now")]
+    path: Annotated[list[PathSpan], Meta(description="Down to where the run failed, was cancelled, or is now")]
     input: Annotated[str, Meta(description="Of the last span of `path`")]
     tool: Annotated[str, Meta(description="The name of the innermost tool of `path`, if it has one")]
     arguments: Annotated[str, Meta(description="Of that tool")]
@@ -107,7 +107,7 @@ def diagnose(tree: Tree, background: Background | None = None) -> Diagnosis:
         error_message=run.error_message,
         cause=cause.title if cause else "",
         advice=cause.advice if cause else "",
-        path=[Place(span.span_id, span.name, span.kind) for span in path],
+        path=[PathSpan(span.span_id, span.name, span.kind) for span in path],
         input=deepest.input,
         tool=tool,
         arguments=_arguments(outwards),

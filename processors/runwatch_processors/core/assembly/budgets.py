@@ -31,7 +31,7 @@ class Budgets:
                 spent = self._spent[span_id] = self._spent.get(span_id, 0) + cost
                 if spent > Decimal(str(span.budget_usd)):
                     self.exceeded[span_id] = spent
-                else:  # an estimate or a twin's figure has been corrected
+                else:  # an estimate or a duplicate's figure has been corrected
                     self.exceeded.pop(span_id, None)
             if not (span_id := span.parent_id):
                 return

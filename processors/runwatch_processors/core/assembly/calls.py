@@ -9,11 +9,11 @@ from msgspec import Struct, field
 
 from runwatch_processors.core.assembly.agents import Agents, needs_index
 from runwatch_processors.core.assembly.budgets import Budgets
-from runwatch_processors.core.assembly.duplicates import CALL_KINDS, Twins
+from runwatch_processors.core.assembly.duplicates import CALL_KINDS, Duplicates
 from runwatch_processors.core.assembly.merging import USAGE_FIELDS, outermost, real_calls
 from runwatch_processors.core.assembly.preparations import Preparations
 from runwatch_processors.core.assembly.totals import Spend, Totals
-from runwatch_processors.core.rows import Amendment, Metered, Span
+from runwatch_processors.core.rows import Correction, Metered, Span
 
 
 class Recount(Struct):
@@ -21,7 +21,7 @@ class Recount(Struct):
 
     finished: list[Span] = field(default_factory=list)  # calls that had not been counted as ended
     spent: list[Span] = field(default_factory=list)  # calls, each holding only the usage that is new
-    amendments: list[Amendment] = field(default_factory=list)
+    corrections: list[Correction] = field(default_factory=list)
 
 
 class Calls:
@@ -29,12 +29,12 @@ class Calls:
         self.totals, self.spend = Totals(), Spend()
         self._by_model: defaultdict[str, Totals] = defaultdict(Totals)
         self._spans = spans
-        self._twins, self._preparations = Twins(spans), Preparations()
+        self._duplicates, self._preparations = Duplicates(spans), Preparations()
         self._agents: Agents | None = None  # most runs need none
         self._budgets: Budgets | None = None  # likewise
         self._is_stale = False  # the indexes only grow, so they are built again when a span takes something back
         self._counted: dict[str, Span] = {}
-        self._amended: dict[str, Amendment | None] = {}  # as last written; None where that is not known
+        self._corrected: dict[str, Correction | None] = {}  # as last written; None where that is not known
         self._changed: dict[str, None] = {}
 
     def finished(self) -> Iterator[Span]:
@@ -58,16 +58,16 @@ class Calls:
             for call in self.counted():
                 self._budgets.spend(call.span_id, call.spend_usd)
         if replaced is not None and _contradicts(span, replaced):
-            self._is_stale |= not _completes(span, replaced) or self._twins.has_rival_source(span)
+            self._is_stale |= not _completes(span, replaced) or self._duplicates.has_rival_source(span)
         if self._agents is None and needs_index(span):
             self._agents, self._is_stale = Agents(self._spans), True
         if not self._is_stale:
             self._index(span)
 
-    def recheck(self, amended: Iterable[str]) -> None:
-        """Write the amendments again: a crash may have left the stored ones behind their spans."""
-        for span_id in filter(self._spans.__contains__, [*amended, *self._amended]):
-            self._amended[span_id] = None
+    def recheck(self, corrected: Iterable[str]) -> None:
+        """Write the corrections again: a crash may have left the stored ones behind their spans."""
+        for span_id in filter(self._spans.__contains__, [*corrected, *self._corrected]):
+            self._corrected[span_id] = None
             self._changed[span_id] = None
 
     def recount(self, revision: int) -> Recount:
@@ -79,7 +79,7 @@ class Calls:
         for span_id in changed:
             if span_id in done:
                 continue
-            group = self._twins.group_of(span_id)
+            group = self._duplicates.group_of(span_id)
             members = [self._spans[member_id] for member_id in group]
             before = [self._counted.pop(member_id) for member_id in group if member_id in self._counted]
             after = self._real_calls(members)
@@ -90,16 +90,16 @@ class Calls:
                 self._counted[call.span_id] = call
             _note_increase(before, after, recount)
             is_plain = len(group) == len(after) == 1 and self._agents is None  # as nearly every call is
-            if not is_plain or span_id in self._amended:
+            if not is_plain or span_id in self._corrected:
                 done.update(group)
-                recount.amendments += self._new_amendments(members, after, revision)
+                recount.corrections += self._new_corrections(members, after, revision)
         return recount
 
     def _index(self, span: Span) -> None:
         changed = self._changed
-        for call_id in self._twins.waiting_for(span.span_id):
+        for call_id in self._duplicates.waiting_for(span.span_id):
             changed[call_id] = None
-        self._twins.add(span)
+        self._duplicates.add(span)
         if span.kind in CALL_KINDS:
             changed[span.span_id] = None
         if span.kind == "llm" and (prepared := self._preparations.add(span)):
@@ -108,17 +108,17 @@ class Calls:
             changed.update(dict.fromkeys(self._agents.add(span)))
 
     def _reindex(self) -> None:
-        self._twins, self._preparations, self._is_stale = Twins(self._spans), Preparations(), False
+        self._duplicates, self._preparations, self._is_stale = Duplicates(self._spans), Preparations(), False
         if self._agents is not None:
             self._agents = Agents(self._spans)
-        self._changed |= dict.fromkeys([*self._counted, *self._amended])
+        self._changed |= dict.fromkeys([*self._counted, *self._corrected])
         for span in self._spans.values():
             self._index(span)
 
     def _real_calls(self, members: list[Span]) -> list[Span]:
         if len(members) > 1:
             return real_calls(
-                [span for span in members if span not in self._preparations] or members, self._twins.wrappers
+                [span for span in members if span not in self._preparations] or members, self._duplicates.wrappers
             )
         [span] = members
         if span.kind == "agent":
@@ -133,18 +133,18 @@ class Calls:
             if self._budgets is not None and call.spend_usd:
                 self._budgets.spend(call.span_id, times * call.spend_usd)
 
-    def _new_amendments(self, members: list[Span], calls: list[Span], revision: int) -> Iterator[Amendment]:
+    def _new_corrections(self, members: list[Span], calls: list[Span], revision: int) -> Iterator[Correction]:
         """For each member that the views would otherwise get wrong, unless that has been written already."""
         outer = outermost(members) if len(members) > 1 and len(calls) == 1 else None
-        # A twin that did not end well has a traceback of its own to show.
+        # A duplicate that did not end well has a traceback of its own to show.
         same_as = calls[0].span_id if outer and all(member.status == "ok" for member in members) else ""
         for member in members:
             call = self._counted.get(member.span_id)
             sub_agent = self._agents.sub_agent(outer or call) if self._agents and call and call.kind != "tool" else ""
             is_as_stored = len(members) == 1 and not sub_agent and (call is not None) == (member.kind in CALL_KINDS)
-            if is_as_stored and member.span_id not in self._amended:
+            if is_as_stored and member.span_id not in self._corrected:
                 continue
-            amendment = Amendment(
+            correction = Correction(
                 **{name: getattr(call or member, name) for name in Metered.__struct_fields__},
                 revision=0,
                 counted=call is not None,
@@ -152,17 +152,17 @@ class Calls:
                 parent_id=outer.parent_id if call and outer else "",
                 sub_agent=sub_agent,
             )
-            if amendment != self._amended.get(member.span_id):
-                self._amended[member.span_id] = amendment
-                yield msgspec.structs.replace(amendment, revision=revision)
+            if correction != self._corrected.get(member.span_id):
+                self._corrected[member.span_id] = correction
+                yield msgspec.structs.replace(correction, revision=revision)
 
 
 def _contradicts(span: Span, replaced: Span) -> bool:
-    """Whether a span takes back something by which twins may have been matched."""
+    """Whether a span takes back something by which duplicates may have been matched."""
     if replaced.ended_us is not None:
         return True
     if replaced.kind in ("step", "http") and span.parent_id == replaced.parent_id:
-        return False  # every search for twins is still waiting for it
+        return False  # every search for duplicates is still waiting for it
     return _identity(span) != _identity(replaced)
 
 

@@ -1,6 +1,6 @@
 """Which spans of a run describe the same call.
 
-Two instrumentations often report one call. Spans of one kind are twins when:
+Two instrumentations often report one call. Spans of one kind are duplicates when:
 
 1. one is inside the other, with nothing but plain steps between (for tools: with one name, from two sources);
 2. they come from two sources, overlap in time, and have the same call id (local servers repeat ids); or
@@ -23,11 +23,11 @@ _MAX_STEPS_BETWEEN = 8
 _DATE = re.compile(r"-\d{4}-?\d\d-?\d\d$")  # a reply names the model more exactly than its request
 
 
-class Twins:
+class Duplicates:
     def __init__(self, spans: Mapping[str, Span]) -> None:
         self._spans = spans
         self._groups: dict[str, list[str]] = {}  # the members of a group share one list
-        self.wrappers: set[str] = set()  # spans with a twin inside them
+        self.wrappers: set[str] = set()  # spans with a duplicate inside them
         self._waiting_for: defaultdict[str, list[str]] = defaultdict(list)
         self._timelines: defaultdict[tuple[str, str], Timeline] = defaultdict(Timeline)
 

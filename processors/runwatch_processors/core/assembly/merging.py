@@ -1,4 +1,4 @@
-"""The real calls that a group of twins stands for, with the best numbers that any of them has."""
+"""The real calls that a group of duplicates stands for, with the best numbers that any of them has."""
 
 from collections import defaultdict
 
@@ -20,7 +20,7 @@ _INTERCEPTED = "runwatch.http"
 
 
 def real_calls(members: list[Span], wrappers: set[str]) -> list[Span]:
-    """The calls that a group of twins stands for: those of the source that saw the most, from closest up."""
+    """The calls that a group of duplicates stands for: those of the source that saw the most, from closest up."""
     if len(members) == 1:
         return members if members[0].kind in CALL_KINDS else []
     members = sorted(members, key=_closeness)
@@ -42,23 +42,29 @@ def real_calls(members: list[Span], wrappers: set[str]) -> list[Span]:
 
 
 def _closeness(span: Span) -> tuple[bool, float, str]:
-    """Of two twins, the shorter is nearer the wire, and its usage is the provider's own."""
+    """Of two duplicates, the shorter is nearer the wire, and its usage is the provider's own."""
     duration_us = float("inf") if span.ended_us is None else span.ended_us - span.started_us
     return not span.is_metered, duration_us, span.span_id
 
 
-def _with_numbers(call: Span, twins: list[Span]) -> Span:
-    """The call with the usage and cost of the first twin that has them. A reported cost comes before any other."""
-    informed = [twin for twin in twins if twin.is_metered] or [twin for twin in twins if twin.is_estimated] or [call]
-    # A twin with only an estimate may have seen a billable part that a priced one further out knows nothing of.
-    best = min(informed, key=lambda twin: (twin.cost_status != "reported", not _has_amount(twin)))
-    counted = best if best.has_usage else next((twin for twin in informed if twin.has_usage), best)
+def _with_numbers(call: Span, duplicates: list[Span]) -> Span:
+    """The call with the usage and cost of the first duplicate that has them. A reported cost comes before any other."""
+    informed = (
+        [duplicate for duplicate in duplicates if duplicate.is_metered]
+        or [duplicate for duplicate in duplicates if duplicate.is_estimated]
+        or [call]
+    )
+    # A duplicate with only an estimate may have seen a billable part that a priced one further out knows nothing of.
+    best = min(informed, key=lambda duplicate: (duplicate.cost_status != "reported", not _has_amount(duplicate)))
+    counted = best if best.has_usage else next((duplicate for duplicate in informed if duplicate.has_usage), best)
     return msgspec.structs.replace(
         call,
         **{name: getattr(counted if name.endswith("_tokens") else best, name) for name in _NUMBERS},
         provider=best.provider or call.provider,
-        call_id=next((twin.call_id for twin in twins if twin.call_id), ""),
-        first_token_ms=next((twin.first_token_ms for twin in twins if twin.first_token_ms is not None), None),
+        call_id=next((duplicate.call_id for duplicate in duplicates if duplicate.call_id), ""),
+        first_token_ms=next(
+            (duplicate.first_token_ms for duplicate in duplicates if duplicate.first_token_ms is not None), None
+        ),
     )
 
 
@@ -67,6 +73,6 @@ def _has_amount(span: Span) -> bool:
 
 
 def outermost(members: list[Span]) -> Span:
-    """The twin that knows best where the call was made: a framework's, rather than one seen on the wire."""
+    """The duplicate that knows best where the call was made: a framework's, rather than one seen on the wire."""
     ids = {member.span_id for member in members}
     return max(members, key=lambda span: (span.parent_id not in ids, span.source != _INTERCEPTED, _closeness(span)[1:]))

@@ -9,7 +9,7 @@ from runwatch_processors.core.assembly.run import Run
 from runwatch_processors.core.assembly.totals import Totals
 from runwatch_processors.core.pricing import PriceBook
 from runwatch_processors.core.pricing.metering import reprice
-from runwatch_processors.core.rows import Amendment, RunRow, Span, StoredRun
+from runwatch_processors.core.rows import Correction, RunRow, Span, StoredRun
 
 
 class RepricedCall(Struct):
@@ -20,7 +20,7 @@ class RepricedCall(Struct):
 
 class RepricedRun(Struct):
     row: RunRow
-    amendments: list[Amendment]
+    corrections: list[Correction]
     spans: list[Span]  # those whose cost has changed, without their payloads
     calls: list[RepricedCall]  # the real calls among them
 
@@ -45,7 +45,7 @@ def reprice_run(stored: StoredRun, prices: PriceBook, since_us: int, position: i
     old = {call.span_id: call.cost_usd for call in before.calls.counted()}
     return RepricedRun(
         row=replace(stored.row, revision=max(stored.row.revision, position), **costs),
-        amendments=change.calls.amendments,
+        corrections=change.calls.corrections,
         spans=list(changed.values()),
         calls=[
             RepricedCall(call.model, old.get(call.span_id), call.cost_usd)

@@ -10,7 +10,7 @@ from runwatch._model.events import LINK_SOURCE
 from runwatch_processors.core.assembly.calls import Calls, Recount
 from runwatch_processors.core.assembly.failure import Failure, enclosing_step, hidden_failure, trace_failure, trace_loss
 from runwatch_processors.core.assembly.loops import Loops
-from runwatch_processors.core.assembly.run_attributes import Claims
+from runwatch_processors.core.assembly.run_attributes import RunAttributes
 from runwatch_processors.core.assembly.wrappers import URGENCY, Wrappers
 from runwatch_processors.core.rows import RunRow, RunStatus, Span, StoredRun
 
@@ -50,7 +50,7 @@ class Run:
         self.calls = Calls(self.spans)
         self.loops = Loops()
         self.alerts = {(alert.rule, alert.subject): alert for alert in stored.alerts}
-        self._claims = Claims(self.spans)
+        self._attributes = RunAttributes(self.spans)
         self._wrappers = Wrappers(self.spans)
         if stored.spans:
             self._restore(stored)
@@ -65,7 +65,7 @@ class Run:
         for span in ahead:
             self.hear(span.position, is_news=self.add(span))
             self.imported &= span.imported
-        self.calls.recheck(stored.amended)
+        self.calls.recheck(stored.corrected)
 
     def hear(self, position: int, *, is_news: bool) -> None:
         """The record at `position` held events of this run. What is replayed or repeated is no sign of life."""
@@ -116,7 +116,7 @@ class Run:
             self._stand_ins[span_id] = span
         self._note_start(span, replaced)
         self.calls.add(span, replaced)
-        self._claims.add(span, replaced)
+        self._attributes.add(span, replaced)
         self._wrappers.add(span, replaced)
         return True
 
@@ -138,7 +138,7 @@ class Run:
         root = self._root()
         decider = self._decider(root)
         status = self._status(root, decider)
-        claims, totals = self._claims, self.calls.totals
+        attributes, totals = self._attributes, self.calls.totals
         started_us = root.started_us if root else self._first_and_last_start_us()[0] if self.spans else self._first_us
         row = RunRow(
             run_id=self.run_id,
@@ -152,19 +152,19 @@ class Run:
             heartbeat_s=self.heartbeat_s,
             first_us=self._first_us,
             last_us=self._last_us,
-            agent=claims.field("agent") or claims.field("service") or (root.name if root else "unknown"),
+            agent=attributes.field("agent") or attributes.field("service") or (root.name if root else "unknown"),
             started_us=started_us,
             ended_us=None if status == "running" else self._ended_us(root, decider),
             span_count=len(self.spans),
             is_wrapper=self._wrappers.is_wrapper(root),
             root_agent=root.name if root and root.kind == "agent" and not root.parent_id else "",
-            parent_run_id=claims.field("parent_run_id"),
-            trace_id=claims.field("trace_id"),
-            session_id=claims.field("session_id"),
-            user_id=claims.field("user_id"),
-            environment=claims.field("environment"),
-            version=claims.field("version"),
-            labels=claims.labels(),
+            parent_run_id=attributes.field("parent_run_id"),
+            trace_id=attributes.field("trace_id"),
+            session_id=attributes.field("session_id"),
+            user_id=attributes.field("user_id"),
+            environment=attributes.field("environment"),
+            version=attributes.field("version"),
+            labels=attributes.labels(),
             attributes=root.attributes if root else {},
             **msgspec.structs.asdict(totals),
         )

@@ -9,14 +9,14 @@ _FIELDS = ("agent", "service", "session_id", "user_id", "environment", "version"
 
 _values_of = attrgetter(*_FIELDS)
 
-_Standing = tuple[bool, bool, int, int, str]
+_Rank = tuple[bool, bool, int, int, str]
 
 
-class Claims:
+class RunAttributes:
     def __init__(self, spans: Mapping[str, Span]) -> None:
         self._spans = spans
-        self._fields: dict[str, tuple[_Standing, str]] = {}
-        self._labels: dict[str, tuple[_Standing, str]] = {}
+        self._fields: dict[str, tuple[_Rank, str]] = {}
+        self._labels: dict[str, tuple[_Rank, str]] = {}
 
     def field(self, name: str) -> str:
         return self._fields[name][1] if name in self._fields else ""
@@ -33,19 +33,19 @@ class Claims:
             self._enter(span)
 
     def _has_won(self, span: Span) -> bool:
-        claims = (*self._fields.values(), *self._labels.values())
-        return any(standing[-1] == span.span_id for standing, _ in claims)
+        winners = (*self._fields.values(), *self._labels.values())
+        return any(rank[-1] == span.span_id for rank, _ in winners)
 
     def _enter(self, span: Span) -> None:
         # A span that holds another starts no later and ends no sooner.
-        standing = bool(span.parent_id), span.kind != "agent", span.started_us, -(span.ended_us or 2**63), span.span_id
+        rank = bool(span.parent_id), span.kind != "agent", span.started_us, -(span.ended_us or 2**63), span.span_id
         for name, value in zip(_FIELDS, _values_of(span), strict=True):
             if value:
-                _claim(self._fields, name, (standing, value))
+                _offer(self._fields, name, (rank, value))
         for name, value in span.labels.items():
-            _claim(self._labels, name, (standing, value))
+            _offer(self._labels, name, (rank, value))
 
 
-def _claim(claims: dict[str, tuple[_Standing, str]], name: str, claim: tuple[_Standing, str]) -> None:
-    if name not in claims or claim < claims[name]:
-        claims[name] = claim
+def _offer(winners: dict[str, tuple[_Rank, str]], name: str, candidate: tuple[_Rank, str]) -> None:
+    if name not in winners or candidate < winners[name]:
+        winners[name] = candidate

@@ -11,16 +11,16 @@ from runwatch_processors.core.rows import Alert, RunRow, Span, StoredRun
 from runwatch_processors.core.rules.rule import Rule
 from runwatch_processors.core.rules.run_rules import judge_run
 from runwatch_processors.core.rules.stalls import Stalls
-from runwatch_processors.core.timers import Patience, Silence
+from runwatch_processors.core.timers import Timeouts, TimerQueue
 
 
 def replay_run(
-    rules: Sequence[Rule], row: RunRow, spans: Sequence[Span], notes: Sequence[tuple[int, str]], patience: Patience
+    rules: Sequence[Rule], row: RunRow, spans: Sequence[Span], notes: Sequence[tuple[int, str]], timeouts: Timeouts
 ) -> Iterator[Alert]:
     """`notes` are the times and spans of its logs and snapshots. The agent's clock stands in for the stream's."""
     run = Run(row.run_id, row.partition, StoredRun(minute=row.minute))
     run.heartbeat_s = row.heartbeat_s
-    stalls = Stalls(rules, Silence(longest_gap_s=math.inf))
+    stalls = Stalls(rules, TimerQueue(longest_gap_s=math.inf))
     waits_us = sorted({round(rule.above * 1e6) + 1 for rule in rules if rule.when == "step_stalled"})
     moments: list[tuple[int, Span | str | None]] = [*notes]
     spans = [replace(span, original_usd=None) for span in spans]  # a backtest goes by the corrected costs
@@ -30,7 +30,7 @@ def replay_run(
             moments.append((span.started_us, _as_started(span)))
         if span.ended_us is not None:
             moments.append((span.ended_us, span))
-    silent_us = row.last_us + round(patience.timeout_s(row.heartbeat_s) * 1e6)
+    silent_us = row.last_us + round(timeouts.timeout_s(row.heartbeat_s) * 1e6)
     moments += [(at_us + wait_us, None) for at_us, _ in moments for wait_us in waits_us if at_us + wait_us < silent_us]
     moments += [(silent_us, None)] * row.silent
     for position, (at_us, what) in enumerate(sorted(moments, key=lambda moment: moment[0])):

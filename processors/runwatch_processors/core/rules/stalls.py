@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from runwatch_processors.core.assembly.run import Run, RunChange
 from runwatch_processors.core.rules.rule import Rule
 from runwatch_processors.core.rules.run_rules import StallNews, has_returned
-from runwatch_processors.core.timers import Silence
+from runwatch_processors.core.timers import TimerQueue
 
 # A run, one of its open spans, and a rule's name. With neither span nor rule: a run that has yet to be looked at.
 StallKey = tuple[str, str, str]
@@ -15,7 +15,7 @@ StallKey = tuple[str, str, str]
 class Stalls:
     """For the runs of one partition."""
 
-    def __init__(self, rules: Sequence[Rule], timers: Silence[StallKey]) -> None:
+    def __init__(self, rules: Sequence[Rule], timers: TimerQueue[StallKey]) -> None:
         self.timers = timers
         self._rules = [rule for rule in rules if rule.when == "step_stalled"]
 

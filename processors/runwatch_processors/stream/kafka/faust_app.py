@@ -65,7 +65,7 @@ class Processor:
         self._generation: int | None = None
         self._next_offsets: dict[int, int] = {}  # by partition: all before it is stored
         self._failure: BaseException | None = None
-        self._trouble = ""
+        self._storage_error = ""
         self._busy_at = time.monotonic()
         self._app = _new_app(cluster, prefix, max_event_bytes, self._next_offsets.get)
         topic = self._app.topic(self._topic, key_type=bytes, value_type=bytes, allow_empty=True)
@@ -82,12 +82,12 @@ class Processor:
             starting.cancel()
             await asyncio.wait([asyncio.create_task(self._app.stop())], timeout=_SESSION_TIMEOUT_S)
 
-    def trouble(self) -> str:
+    def why_not_ready(self) -> str:
         """Why the processor is not ready; empty if it is."""
         joined = self._app.consumer_generation_id > 0 and not self._app.rebalancing
-        return self._trouble or ("" if joined else "It is joining the consumer group.")
+        return self._storage_error or ("" if joined else "It is joining the consumer group.")
 
-    def stuck(self, after_s: float) -> str:
+    def why_not_live(self, after_s: float) -> str:
         """Why starting again may help; empty while there is nothing to do, or Kafka or storage is away. May block."""
         if (idle_s := time.monotonic() - self._busy_at) < after_s:
             return ""
@@ -145,12 +145,12 @@ class Processor:
             self._busy_at = time.monotonic()
             try:
                 await self._in_writer(self._commit, records)
-                self._trouble = ""
+                self._storage_error = ""
                 return
             except Unavailable as error:
-                if not self._trouble:
+                if not self._storage_error:
                     log.warning("%s Trying again until it works.", error)
-                self._trouble = str(error)
+                self._storage_error = str(error)
             if await self._rebalances_within(retry_s):
                 return  # The whole group waits for this batch. Its offsets have not moved, so it will be read again.
             retry_s = min(2 * retry_s, _MAX_RETRY_S)

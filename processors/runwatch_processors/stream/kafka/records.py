@@ -7,7 +7,7 @@ import msgspec
 
 from runwatch._model import kafka
 from runwatch._model.wire import in_packs
-from runwatch_processors.core.records import Record, Rejected, Repricing
+from runwatch_processors.core.records import Record, RejectedEvent, Repricing
 from runwatch_processors.ingest.intake import Intake, Malformed, check_breadth
 
 TICK_KEY = b"tick"
@@ -16,7 +16,7 @@ REJECTED_KEY = b"rejected"
 REPRICE_KEY = b"reprice"
 MASKED_KEY = b"masked"  # events that a gateway has searched for secrets, which is a fifteenth of a processor's work
 
-_decode_rejected = msgspec.json.Decoder(Rejected).decode_lines
+_decode_rejected = msgspec.json.Decoder(RejectedEvent).decode_lines
 
 
 class KafkaRecord(NamedTuple):
@@ -27,7 +27,7 @@ class KafkaRecord(NamedTuple):
     value: bytes
 
 
-def rejected_values(rejected: Sequence[Rejected]) -> Iterator[bytes]:
+def rejected_values(rejected: Sequence[RejectedEvent]) -> Iterator[bytes]:
     for pack in in_packs(map(msgspec.json.encode, rejected), len, kafka.PACK_BYTES):
         yield b"\n".join(pack)
 

@@ -18,8 +18,8 @@ from runwatch_server.cli.client import Api
 from runwatch_server.cli.commands.options import AsJson
 from runwatch_server.cli.commands.services import ConfigFile
 from runwatch_server.cli.terminal import local_time, print_table, printable
+from runwatch_server.errors import CommandError
 from runwatch_server.formats import short_id
-from runwatch_server.problems import Problem
 
 if TYPE_CHECKING:
     from runwatch_processors.core.rules.rule import Rule
@@ -82,7 +82,7 @@ def backtest(
     try:
         since_s = seconds(since)
     except ValueError as error:
-        raise Problem(f"--since: {error}.") from None
+        raise CommandError(f"--since: {error}.") from None
     rules = None if config is None else read_rules(config)
     found = Api().post("/api/_backtest", msgspec.json.encode({"since_s": since_s, "rules": rules}), timeout_s=900)
     _print_alerts(found["alerts"], as_json)
@@ -167,7 +167,7 @@ def _send_tests(config: "Config") -> None:
     from runwatch_sinks.notify.outbox import Message
 
     if not config.channels:
-        raise Problem("There is no channel to send to. Add one under `channels`.")
+        raise CommandError("There is no channel to send to. Add one under `channels`.")
     now_us = time.time_ns() // 1000
     finding = lifecycle.Finding(value=0, summary="This is a test from `runwatch alerts check`. Nothing is wrong.")
     alert = lifecycle.fire(Rule(name="test", when="run_failed"), str(now_us), None, finding, now_us)
@@ -181,4 +181,4 @@ def _send_tests(config: "Config") -> None:
         except Undeliverable as error:
             failures.append(f"Cannot notify {name}: {error}. Check channels.{name}.url.")
     if failures:
-        raise Problem("\n".join(failures))
+        raise CommandError("\n".join(failures))

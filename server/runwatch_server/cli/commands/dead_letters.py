@@ -14,7 +14,7 @@ from runwatch_processors.core import wording
 from runwatch_server.cli.client import Api
 from runwatch_server.cli.commands.options import AsJson
 from runwatch_server.cli.terminal import line, local_time, print_columns, print_json
-from runwatch_server.problems import Problem
+from runwatch_server.errors import CommandError
 
 app = typer.Typer(no_args_is_help=True, help="List the events that were set aside, and send them again.")
 Since = Annotated[str, typer.Option(metavar="TIME", help="A time in UTC, or 24h for a day ago.")]
@@ -65,7 +65,7 @@ def replay(since: Since = "7d") -> None:
                 good = sum(bool(intake.lines) for intake in intakes)
                 sent, still_bad = sent + good, still_bad + len(bodies) - good
     except (Undelivered, ValueError) as error:
-        raise Problem(f"Cannot send to RUNWATCH_URL: {error}") from None
+        raise CommandError(f"Cannot send to RUNWATCH_URL: {error}") from None
     print(f"Sent {wording.count(sent, 'event')} again." + f" Still not events: {still_bad:,}." * bool(still_bad))
 
 
@@ -75,4 +75,4 @@ def _after(since: str) -> str:
     try:
         return f"time >= {at(instant(since, datetime.now(UTC)))}"
     except ValueError as error:
-        raise Problem(f"--since is wrong: {error}.") from None
+        raise CommandError(f"--since is wrong: {error}.") from None

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from runwatch_server.problems import Problem
+from runwatch_server.errors import CommandError
 
 
 def demo(
@@ -25,7 +25,7 @@ def demo(
     from runwatch_server.demo.show import show, show_remotely
 
     if remote and port is not None:
-        raise Problem("--remote starts no server, so it takes no --port. Set RUNWATCH_URL and RUNWATCH_API_URL.")
+        raise CommandError("--remote starts no server, so it takes no --port. Set RUNWATCH_URL and RUNWATCH_API_URL.")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the server is stopped too
     with suppress(KeyboardInterrupt):
         if remote:

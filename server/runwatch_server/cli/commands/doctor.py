@@ -22,7 +22,7 @@ from runwatch_server import formats
 from runwatch_server.cli.client import Api
 from runwatch_server.cli.commands.options import AsJson
 from runwatch_server.cli.terminal import console, line, print_json, printable, status
-from runwatch_server.problems import Problem
+from runwatch_server.errors import CommandError
 
 _PATIENCE_S = 15
 
@@ -47,7 +47,7 @@ def doctor(as_json: AsJson = False) -> None:
         try:
             is_moot = any(result.link in needs for result in failed)
             result = Result(link, "skipped", "Not tried.") if is_moot else Result(link, "ok", test())
-        except Problem as problem:
+        except CommandError as problem:
             failed.append(result := Result(link, "failed", str(problem)))
         _report(result, as_json)
 
@@ -57,14 +57,14 @@ def doctor(as_json: AsJson = False) -> None:
         from runwatch_server.roles import storage  # slow to import
 
         for link, test in storage.checks(settings.Settings.read()).items():
-            check(link, storage.as_problems()(test))
+            check(link, storage.as_command_errors()(test))
     check("ingest", lambda: _send(_settings(), token), "settings")
     check("api", _ask)
     check("processor", lambda: _await(token), "settings", "ingest", "api")
     for result in _notes({result.link for result in failed}):
         _report(result, as_json)
     if failed:
-        raise Problem(f"The first broken link is {failed[0].link}: {printable(failed[0].detail)}")
+        raise CommandError(f"The first broken link is {failed[0].link}: {printable(failed[0].detail)}")
 
 
 def _report(result: Result, as_json: bool) -> None:
@@ -79,9 +79,9 @@ def _settings() -> Settings:
     try:
         transport_maker(settings := read_settings())
     except ValueError as error:
-        raise Problem(f"{error}.") from None
+        raise CommandError(f"{error}.") from None
     if not settings.enabled:
-        raise Problem("RUNWATCH_ENABLED turns the SDK off, so agents send nothing. Unset it.")
+        raise CommandError("RUNWATCH_ENABLED turns the SDK off, so agents send nothing. Unset it.")
     return settings
 
 
@@ -95,7 +95,7 @@ def _send(settings: Settings, token: str) -> str:
     if refusals:
         remedy = "Start `runwatch up`, or point RUNWATCH_URL at it or at a gateway."
         is_there = any(f"answered {status}" in refusals[0] for status in (401, 403, 503))
-        raise Problem(f"{settings.url} did not take a probe: {refusals[0]}{'' if is_there else f'. {remedy}'}")
+        raise CommandError(f"{settings.url} did not take a probe: {refusals[0]}{'' if is_there else f'. {remedy}'}")
     return f"{settings.url} took a probe."
 
 
@@ -109,7 +109,7 @@ def _await(token: str) -> str:
     api, began = Api(), time.monotonic()
     while not api.sql(f"SELECT 1 FROM logs WHERE run_id = '{PROBE_RUN_ID}' AND endsWith(message, '{token}')")[1]:
         if time.monotonic() - began > _PATIENCE_S:
-            raise Problem(
+            raise CommandError(
                 f"The probe was not stored within {_PATIENCE_S} s. Check that `runwatch process` runs, what its "
                 "/readyz says and whether it is behind, and that every role has the same Kafka prefix and database."
             )

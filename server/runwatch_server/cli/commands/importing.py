@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import typer
 
-from runwatch_server.problems import Problem
+from runwatch_server.errors import CommandError
 
 
 def import_files(
@@ -48,4 +48,4 @@ def _zone(name: str) -> tzinfo | None:
     try:
         return ZoneInfo("UTC" if name.upper() == "UTC" else name) if name else None
     except (ZoneInfoNotFoundError, ValueError, OSError):
-        raise Problem(f"There is no time zone {name!r}. Use a name such as UTC or Europe/Paris.") from None
+        raise CommandError(f"There is no time zone {name!r}. Use a name such as UTC or Europe/Paris.") from None

@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 import typer
 
-from runwatch_server.problems import Problem
+from runwatch_server.errors import CommandError
 
 
 class Status(StrEnum):
@@ -28,5 +28,5 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, one object a l
 
 def run_path(run: str) -> str:
     if not run.strip().replace("-", "").isalnum():
-        raise Problem(f"{run[:60]!r} is not a run's id. Give its 32 hex digits, the first few, or `last`.")
+        raise CommandError(f"{run[:60]!r} is not a run's id. Give its 32 hex digits, the first few, or `last`.")
     return f"/runs/{quote(run.strip(), errors='replace')}"

@@ -15,7 +15,7 @@ from runwatch_server import formats
 from runwatch_server.cli.client import Api
 from runwatch_server.cli.commands.services import ConfigFile
 from runwatch_server.cli.terminal import print_table
-from runwatch_server.problems import Problem
+from runwatch_server.errors import CommandError
 
 if TYPE_CHECKING:
     from runwatch_sinks.clickhouse.queries.repricing import ModelChange, Preview
@@ -69,16 +69,16 @@ def _microseconds(since: str | None) -> int:
     try:
         return 0 if since is None else max(microseconds(instant(since, datetime.now(UTC))), 0)
     except ValueError as error:
-        raise Problem(f"--since is wrong: {error}.") from None
+        raise CommandError(f"--since is wrong: {error}.") from None
 
 
 def _gateway() -> Api:
     try:
         settings = read_settings()
     except ValueError as error:
-        raise Problem(f"{error}.") from None
+        raise CommandError(f"{error}.") from None
     if settings.url.startswith("kafka://"):
-        raise Problem("Repricing goes through a gateway. Set RUNWATCH_URL to its http[s]://host:port.")
+        raise CommandError("Repricing goes through a gateway. Set RUNWATCH_URL to its http[s]://host:port.")
     return Api(settings.url, key=settings.key, variable="RUNWATCH_URL")
 
 
@@ -93,7 +93,7 @@ def _pages(since_us: int, digest: str | None, gateway: Api | None) -> Iterator["
             deadline = time.monotonic() + _TIMEOUT_S
             while not set(page.run_ids).isdisjoint(ask(minute=minute, run_id=run_id).run_ids):
                 if time.monotonic() > deadline:
-                    raise Problem(
+                    raise CommandError(
                         f"Some runs still had their old costs after {_TIMEOUT_S} s. Check that the processors are "
                         "running, with the same prices as `serve`, and run this again."
                     )

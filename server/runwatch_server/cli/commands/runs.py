@@ -16,7 +16,7 @@ from runwatch_server import formats
 from runwatch_server.cli.client import Api
 from runwatch_server.cli.commands.options import AsJson, LastOfAgent, LastWithStatus, Run, Status, run_path
 from runwatch_server.cli.terminal import console, line, local_time, print_columns, print_json, printable, status
-from runwatch_server.problems import Problem
+from runwatch_server.errors import CommandError
 
 _DEEPEST_INDENT = 20
 _Name = Annotated[str | None, typer.Option(metavar="NAME", help="Only runs with this.")]
@@ -107,7 +107,7 @@ def export(
     try:
         html.write_bytes(page)
     except OSError as error:
-        raise Problem(f"Cannot write {html}: {error.strerror}. Pass another file with --html.") from None
+        raise CommandError(f"Cannot write {html}: {error.strerror}. Pass another file with --html.") from None
     if sys.stdout.isatty():
         print(f"Wrote {html}.")
 

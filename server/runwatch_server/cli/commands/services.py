@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from platformdirs import user_data_path
 
-from runwatch_server.problems import Problem
+from runwatch_server.errors import CommandError
 from runwatch_server.roles import logs
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ def migrate(wait: Annotated[bool, typer.Option("--wait", help="Keep trying until
     from runwatch_server.roles import storage
 
     with service() as settings:
-        for line in storage.patiently(lambda: storage.migrate(settings)) if wait else storage.migrate(settings):
+        for line in storage.retry(lambda: storage.migrate(settings)) if wait else storage.migrate(settings):
             _say(line)
 
 
@@ -81,9 +81,9 @@ def wait() -> None:
 
     with service() as settings:
         if not (checks := storage.checks(settings)):
-            raise Problem("There is nothing to wait for. Set RUNWATCH_KAFKA, RUNWATCH_CLICKHOUSE or both.")
+            raise CommandError("There is nothing to wait for. Set RUNWATCH_KAFKA, RUNWATCH_CLICKHOUSE or both.")
         for check in checks.values():
-            _say(storage.patiently(check))
+            _say(storage.retry(check))
 
 
 def data_folder(chosen: Path | None) -> Path:
@@ -93,13 +93,13 @@ def data_folder(chosen: Path | None) -> Path:
 @contextmanager
 def service() -> Iterator["Settings"]:
     from runwatch_server.config.settings import Settings
-    from runwatch_server.roles.storage import as_problems
+    from runwatch_server.roles.storage import as_command_errors
 
     logs.configure()
     try:
-        with as_problems():
+        with as_command_errors():
             yield Settings.read()
-    except Problem as problem:
+    except CommandError as problem:
         if not logs.is_json():
             raise
         logs.news.error("%s", problem)

@@ -40,21 +40,21 @@ def _events(api: Api, agent: str | None) -> Iterator[FeedEvent]:
     if sys.stderr.isatty():
         print("Waiting for events. Ctrl-C stops.", file=sys.stderr)
     seen: set[FeedEvent] = set()
-    trouble = ""
+    last_error = ""
     while True:
         time.sleep(_ASK_EVERY_S)
         try:
             feed = api.read(Feed, "/api/_events", after_us=after_us, agent=agent)
         except Unreachable as problem:
-            if not trouble:
+            if not last_error:
                 print(f"runwatch: {problem} Trying again.", file=sys.stderr)
-            trouble = str(problem)
+            last_error = str(problem)
             continue
         events = {replace(event, stored_us=0): None for event in feed.events}  # a replay stores a row again
         if feed.is_cut and seen.isdisjoint(events):
             print("runwatch: Events come faster than they can be shown, so some were skipped.", file=sys.stderr)
         yield from (event for event in events if event not in seen)
-        seen, after_us, trouble = set(events), max(feed.now_us - _OVERLAP_US, began_us), ""
+        seen, after_us, last_error = set(events), max(feed.now_us - _OVERLAP_US, began_us), ""
 
 
 def _line(event: FeedEvent) -> Text:

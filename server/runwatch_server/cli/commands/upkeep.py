@@ -15,7 +15,7 @@ import typer
 
 from runwatch_processors.core import wording
 from runwatch_server.cli.commands.services import data_folder, service
-from runwatch_server.problems import Problem
+from runwatch_server.errors import CommandError
 
 if TYPE_CHECKING:
     from runwatch_server.config.settings import Settings
@@ -44,16 +44,18 @@ def delete(
 
     named = [run_id.strip().lower() for run_id in run or ()]
     if not (named or user) or not all(re.fullmatch("[0-9a-f]{32}", run_id) for run_id in named):
-        raise Problem("Say what to delete: --run with all 32 hex digits of an id, or --user.")
+        raise CommandError("Say what to delete: --run with all 32 hex digits of an id, or --user.")
     with _storage(data) as (settings, connection):
         if unknown := set(named) - set(erasure.known_runs(connection, named)):
-            raise Problem(f"There is no run {min(unknown)} at {connection.address.place}. Nothing was deleted.")
+            raise CommandError(f"There is no run {min(unknown)} at {connection.address.place}. Nothing was deleted.")
         run_ids = sorted({*named, *(erasure.runs_of_user(connection, user) if user else ())})
         runs, is_live = wording.count(len(run_ids), "run"), bool(settings.clickhouse) and data is None
         if is_live and (still_open := erasure.open_runs(connection, run_ids)):
-            raise Problem(f"The run {min(still_open)} is still going. Stop its agent, and try again after its verdict.")
+            raise CommandError(
+                f"The run {min(still_open)} is still going. Stop its agent, and try again after its verdict."
+            )
         if not yes and not sys.stdin.isatty():
-            raise Problem(f"This would delete {runs} at {connection.address.place}. Pass --yes to go on.")
+            raise CommandError(f"This would delete {runs} at {connection.address.place}. Pass --yes to go on.")
         if not yes:
             typer.confirm(f"Delete {runs} at {connection.address.place}?", abort=True)
         erasure.erase(connection, run_ids, user)
@@ -70,7 +72,7 @@ def backup(file: File, data: Data = None) -> None:
     from runwatch_sinks.clickhouse.admin.backup import back_up
 
     if file.exists() and not is_zipfile(file):
-        raise Problem(f"{file} is there already, and is not a backup. Name another file.")
+        raise CommandError(f"{file} is there already, and is not a backup. Name another file.")
     with _storage(data) as (_, connection):
         try:
             # The last good backup is replaced only by a whole one.
@@ -82,7 +84,7 @@ def backup(file: File, data: Data = None) -> None:
                 unfinished.chmod(0o600)
                 unfinished.replace(file)
         except OSError as error:
-            raise Problem(f"Cannot write {file}: {error.strerror}.") from None
+            raise CommandError(f"Cannot write {file}: {error.strerror}.") from None
     print(f"Wrote {wording.count(total, 'run')} to {file}.")
 
 
@@ -98,17 +100,17 @@ def restore(file: File, data: Data = None) -> None:
             total = backup.restore(connection, source, fsync=settings.fsync)
             backup.hand_over(connection, is_embedded=not settings.clickhouse or data is not None)
     except OSError as error:
-        raise Problem(f"Cannot read {file}: {error.strerror}.") from None
+        raise CommandError(f"Cannot read {file}: {error.strerror}.") from None
     except (BadZipFile, zlib.error):
-        raise Problem(f"Cannot restore {file}: it is cut short, or was not made by `runwatch backup`.") from None
+        raise CommandError(f"Cannot restore {file}: it is cut short, or was not made by `runwatch backup`.") from None
     except backup.WrongBackup as error:
-        raise Problem(f"Cannot restore {file}: {error}.") from None
+        raise CommandError(f"Cannot restore {file}: {error}.") from None
     print(f"Restored {wording.count(total, 'run')}.")
 
 
 @contextmanager
 def _storage(data: Path | None, *, create: bool = False) -> Iterator[tuple["Settings", "Connection"]]:
-    from runwatch_server.roles.storage import owning
+    from runwatch_server.roles.storage import lock_folder
     from runwatch_sinks.clickhouse.connection import Connection
     from runwatch_sinks.clickhouse.schema import applied_version
 
@@ -116,12 +118,12 @@ def _storage(data: Path | None, *, create: bool = False) -> Iterator[tuple["Sett
         if settings.clickhouse and data is None:
             address = settings.address()
         elif create or (data_folder(data) / "clickhouse").exists():
-            address = stack.enter_context(owning(data_folder(data)))
+            address = stack.enter_context(lock_folder(data_folder(data)))
         else:
-            raise Problem(f"There is no data in {data_folder(data)}. Pass --data, or set RUNWATCH_CLICKHOUSE.")
+            raise CommandError(f"There is no data in {data_folder(data)}. Pass --data, or set RUNWATCH_CLICKHOUSE.")
         connection = stack.enter_context(closing(Connection(address, create=create)))
         if not create and not applied_version(connection):
-            raise Problem(f"Nothing has been stored at {address.place}.")
+            raise CommandError(f"Nothing has been stored at {address.place}.")
         yield settings, connection
 
 

@@ -88,7 +88,7 @@ def _reunite(connection: Connection) -> None:
             connection.execute(f"INSERT INTO {table} {rows}", **keys)
         for run_id, stored in store.load(ids).items():
             change = Run(run_id, stored.row.partition if stored.row else 0, stored).conclude()
-            store.write_amendments(change.calls.amendments)
+            store.write_corrections(change.calls.corrections)
             store.write_runs([change.after])
         for table in (*_OF_FACTS, "_runs"):  # the rows last, since it is by them that a repeat finds the run
             connection.execute(f"ALTER TABLE {table} {delete_earlier}", **keys)

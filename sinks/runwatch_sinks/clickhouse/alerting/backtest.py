@@ -9,7 +9,7 @@ from runwatch_processors.core.rules import lifecycle
 from runwatch_processors.core.rules.replay import replay_run
 from runwatch_processors.core.rules.rule import Rule
 from runwatch_processors.core.rules.window_rules import Measure, WindowJudge
-from runwatch_processors.core.timers import Patience
+from runwatch_processors.core.timers import Timeouts
 from runwatch_sinks.clickhouse.alerting.windows import Ends, Windows
 from runwatch_sinks.clickhouse.connection import Connection
 from runwatch_sinks.clickhouse.writer import ClickHouseStore
@@ -38,10 +38,10 @@ class TooMuchHistory(Exception):
 
 
 def backtest(
-    connection: Connection, rules: Sequence[Rule], patience: Patience, from_us: int, to_us: int
+    connection: Connection, rules: Sequence[Rule], timeouts: Timeouts, from_us: int, to_us: int
 ) -> list[Alert]:
     """Each alert as it would stand at the end, oldest first."""
-    changes = [*_of_runs(connection, [rule for rule in rules if not rule.is_windowed], patience, from_us)]
+    changes = [*_of_runs(connection, [rule for rule in rules if not rule.is_windowed], timeouts, from_us)]
     for rule in rules:
         if rule.is_windowed:
             changes += _of_windows(Windows(connection, is_backtest=True), rule, from_us, to_us)
@@ -78,7 +78,7 @@ def _of_windows(windows: Windows, rule: Rule, from_us: int, to_us: int) -> Itera
                 is_recovering = rule.when != "no_run" and any(alert.is_firing for alert in latest.values())
 
 
-def _of_runs(connection: Connection, rules: Sequence[Rule], patience: Patience, from_us: int) -> Iterator[Alert]:
+def _of_runs(connection: Connection, rules: Sequence[Rule], timeouts: Timeouts, from_us: int) -> Iterator[Alert]:
     day = from_us // (86_400 * 10**6) - 7  # for runs that began well before
     may_fire = " OR ".join(f"({_MAY_FIRE[rule.when].format(above=rule.above, day=day)})" for rule in rules) or "0"
     runs = connection.select_column(
@@ -96,4 +96,4 @@ def _of_runs(connection: Connection, rules: Sequence[Rule], patience: Patience, 
                 notes[run_id].append((time_us, span_id))
         for run_id, stored in ClickHouseStore(connection).load(run_ids).items():
             if stored.row is not None:
-                yield from replay_run(rules, stored.row, stored.spans, notes[run_id], patience)
+                yield from replay_run(rules, stored.row, stored.spans, notes[run_id], timeouts)

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from runwatch_processors.analysis.reports import LogReport, Payloads, SnapshotReport, SpanReport
 from runwatch_processors.analysis.tree import Tree
-from runwatch_processors.core.rows import Amendment, Metered, RunRow, Span
+from runwatch_processors.core.rows import Correction, Metered, RunRow, Span
 from runwatch_sinks.clickhouse.pool import Pool
 
 _IDS_PER_QUERY = 100
@@ -88,6 +88,6 @@ class Contents:
         return snapshots, logs
 
     def _tree(self, condition: str, **parameters: str) -> Tree:
-        amendments = self._pool.aside(self._pool.select, Amendment, f"SELECT * FROM _amendments {self._own}")
+        corrections = self._pool.aside(self._pool.select, Correction, f"SELECT * FROM _amendments {self._own}")
         spans = self._pool.select(Span, f"SELECT {_OUTLINE} FROM _spans {self._own} AND {condition}", **parameters)
-        return Tree.amended(self.run, spans, amendments.result())
+        return Tree.corrected(self.run, spans, corrections.result())

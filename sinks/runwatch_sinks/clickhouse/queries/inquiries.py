@@ -14,7 +14,7 @@ from runwatch_sinks.clickhouse.pool import Pool
 from runwatch_sinks.clickhouse.queries.contents import Contents
 from runwatch_sinks.clickhouse.queries.filters import STARTED, RunFilter, at, failing_alike
 from runwatch_sinks.clickhouse.queries.runs import select
-from runwatch_sinks.clickhouse.writer import Place
+from runwatch_sinks.clickhouse.writer import RunMinute
 
 _DAYS = 30
 _DAY_US = 86_400 * 10**6
@@ -55,7 +55,7 @@ def _good_runs(pool: Pool, run: RunRow) -> list[PastStep]:
     """Those just before the run or, failing that, just after."""
     began, earliest = (moment(max(run.started_us - days * _DAY_US, 0)).isoformat() for days in (0, _DAYS))
     good = partial(RunFilter, agent=run.agent, status=["ok"], limit=_GOOD_RUNS)
-    find = partial(select, pool, Place, "run_id, minute")
+    find = partial(select, pool, RunMinute, "run_id, minute")
     if not (keys := (find(good(since=earliest, until=began)) or find(good(since=began, sort="oldest")))[:_GOOD_RUNS]):
         return []
     query = """

@@ -37,7 +37,7 @@ _OTHER_FUNCTIONS = frozenset({
 _READS = f"a query may read only these views: {', '.join(VIEWS)}"
 
 
-class Refused(Exception):
+class QueryRefused(Exception):
     """The query is wrong or not allowed. The message says why."""
 
 
@@ -62,7 +62,7 @@ class Guard:
         except QueryFailed as error:
             if "SYNTAX_ERROR" not in error.reason:
                 raise
-            raise Refused(f"only SELECT is allowed, without FORMAT or INTO OUTFILE; {_READS}") from None
+            raise QueryRefused(f"only SELECT is allowed, without FORMAT or INTO OUTFILE; {_READS}") from None
         self._check(connection, [line.split() or [""] for line in tree.decode(errors="replace").strip().split("\n")])
         return canonical
 
@@ -76,22 +76,22 @@ class Guard:
         for (parent, *_), (node, *words) in pairwise([[""], *nodes]):
             name = words[0] if words else ""
             if node == "Set":
-                raise Refused("a query may not change settings")
+                raise QueryRefused("a query may not change settings")
             if node not in _NODES:
-                raise Refused(f"{node[:40]} is not supported in a query")
+                raise QueryRefused(f"{node[:40]} is not supported in a query")
             if node == "Function" and parent == "TableExpression":
                 if name.lower() not in _TABLE_FUNCTIONS:
-                    raise Refused(f"the table function {name} is not allowed; {_READS}")
+                    raise QueryRefused(f"the table function {name} is not allowed; {_READS}")
             elif node == "Function" and name.lower() in self._forbidden_functions:
-                raise Refused(f"the function {name} is not allowed")
+                raise QueryRefused(f"the function {name} is not allowed")
             # Where a lambda may stand, so may a function's bare name: `arrayMap(file, paths)`.
             if node == "Identifier" and takes_functions and name.lower() in self._forbidden_scalars:
-                raise Refused(f"the function {name} is not allowed; if it is your alias, choose another")
+                raise QueryRefused(f"the function {name} is not allowed; if it is your alias, choose another")
             # A plain identifier can name a table too: `x IN table`.
             if node in ("TableIdentifier", "Identifier"):
                 whole = re.sub(r" \((alias|children) .*", "", " ".join(words)).removeprefix(f"{own}.")
                 if whole in tables or any(whole.startswith(f"{database}.") for database in elsewhere):
-                    raise Refused(f"{whole} is not one of the views; {_READS}")
+                    raise QueryRefused(f"{whole} is not one of the views; {_READS}")
 
 
 def _sort_functions(connection: Connection) -> tuple[set[str], set[str]]:

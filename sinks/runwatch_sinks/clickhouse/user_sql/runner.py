@@ -3,7 +3,7 @@
 from runwatch_sinks.clickhouse.connection import QueryFailed
 from runwatch_sinks.clickhouse.pool import MAX_MEMORY_BYTES, MAX_RESULT_BYTES, MAX_ROWS, MAX_SECONDS, Pool
 from runwatch_sinks.clickhouse.schema import VIEWS
-from runwatch_sinks.clickhouse.user_sql.guard import Guard, Refused
+from runwatch_sinks.clickhouse.user_sql.guard import Guard, QueryRefused
 
 MAX_QUERY_BYTES = 64 * 2**10
 
@@ -24,9 +24,12 @@ class UserSql:
         self._guard: Guard | None = None
 
     def run(self, query: str, *, as_arrays: bool = False) -> bytes:
-        """A line of JSON for each row: an object; or an array, after a line of names. Raises Refused or Unavailable."""
+        """A line of JSON for each row: an object; or an array, after a line of names.
+
+        Raises QueryRefused or Unavailable.
+        """
         if not query.strip():
-            raise Refused("the query is empty")
+            raise QueryRefused("the query is empty")
         with self._pool.connection() as connection:
             self._guard = self._guard or Guard(connection)
             try:
@@ -36,4 +39,4 @@ class UserSql:
                 if error.code in _SERVER_BUSY:
                     raise
                 reason = error.reason.partition(": In scope SELECT formatQuery")[0]
-                raise Refused(f"{reason} {_ADVICE.get(error.code or 0, '')}".strip()) from None
+                raise QueryRefused(f"{reason} {_ADVICE.get(error.code or 0, '')}".strip()) from None

@@ -86,16 +86,16 @@ def test_an_id_that_a_local_server_gives_out_again_does_not_merge_different_call
     assert counted(*calls, *tools) == (2, 0, 9010, 0, 2)
 
 
-def test_each_amendment_is_written_once_however_large_its_group_grows():
+def test_each_correction_is_written_once_however_large_its_group_grows():
     stream, trace = Stream(), Trace()
     stream.receive(trace.start("outer", kind="llm"))
     for n in range(100):
         stream.receive(trace.call(f"try#{n}", (10, 5), parent="outer", at=n))
     # The first try is written again when it stops being the only call.
-    assert sum(len(change.calls.amendments) for changes in stream.changes for change in changes.runs) == 102
+    assert sum(len(change.calls.corrections) for changes in stream.changes for change in changes.runs) == 102
 
 
-def test_failed_twins_without_an_id_are_matched_by_time():
+def test_failed_duplicates_without_an_id_are_matched_by_time():
     trace = Trace()
     library = trace.call("library", source="library", error="500", to=3)
     client = trace.call("client", source="client", error="500", at=1, to=2)
@@ -110,7 +110,7 @@ def test_parallel_failures_seen_by_two_sources_count_once_each():
     assert counted(*library, *client) == (2, 2, 0, 0, 0)
 
 
-def test_parallel_calls_of_two_sources_are_not_twins_if_anything_tells_them_apart():
+def test_parallel_calls_of_two_sources_are_not_duplicates_if_anything_tells_them_apart():
     trace = Trace()
     long = trace.call("a", (10, 5), source="a", call_id="1", to=3)
     assert counted(long, trace.call("b", (10, 5), source="b", call_id="2", at=1)) == (2, 0, 20, 10, 0)
@@ -126,7 +126,7 @@ def test_a_tool_reported_by_two_sources_counts_once_but_recursion_counts_each_ti
     assert counted(outer, trace.end("search#2", kind="tool", parent="search#1", source="framework"))[-1] == 2
 
 
-def test_a_twin_that_arrives_later_moves_no_metric():
+def test_a_duplicate_that_arrives_later_moves_no_metric():
     stream, trace = Stream(), Trace()
     stream.receive(trace.call("inner", (10, 5), parent="outer"))
     stream.receive(trace.call("outer", (10, 5), to=3, input="the prompt"))
