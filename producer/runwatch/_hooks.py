@@ -51,7 +51,7 @@ def _drop_handler() -> None:
 
 
 def _hold_sigterm() -> None:
-    """One that came between the fork and the reset would be swallowed."""
+    """Block SIGTERM during a fork. A signal that arrived before the child reset its handler would be swallowed."""
     _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
 
 
@@ -66,7 +66,7 @@ def _reset_in_child() -> None:
 
 def _on_sigterm(number: int, frame: object) -> None:
     if signal.getsignal(signal.SIGTERM) is not _on_sigterm:
-        return  # a later handler is calling the one that it replaced, and the process is that handler's to end
+        return  # a handler installed after ours is calling us, and it decides whether the process ends
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     try:
         spans.cancel_open_spans("SIGTERM", "The process was told to terminate.")

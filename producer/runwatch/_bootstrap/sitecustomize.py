@@ -7,7 +7,7 @@ import sys
 
 
 def _start_runwatch() -> None:
-    # The program's environment may lack runwatch. That of `runwatch exec` is lent to it for this import only.
+    # The program's environment may lack runwatch, so this one import also searches the paths of `runwatch exec`.
     lent = [path for path in os.environ.get("_RUNWATCH_EXEC", "").split(os.pathsep) if path not in sys.path]
     sys.path += lent
     try:

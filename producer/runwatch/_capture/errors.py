@@ -8,12 +8,15 @@ from runwatch._model.events import Error
 _MAX_MESSAGE_BYTES = 64 * 2**10
 _MAX_CHAIN = 16
 _MAX_CLASSES = 64
-# With these a web framework's handler gives its own answer, so their status says nothing of another server.
+# A web handler raises these to send its own error response, so their status is not that of another server.
 _OWN_ANSWERS = ("starlette.", "werkzeug.", "aiohttp.web", "tornado.web", "rest_framework.", "litestar.", "sanic.")
 
 
 def describe(exception: BaseException, *, recovered: bool = False) -> Error:
-    """`recovered` means that the program got over an earlier error, so only an explicit `from` can name a cause."""
+    """Convert an exception to a span's error.
+
+    `recovered` means that the program recovered from an earlier error, so only an explicit `from` can name a cause.
+    """
     import traceback  # slow to import
 
     error_type, message = identity(exception)
@@ -34,17 +37,20 @@ def class_names(cls: type[BaseException]) -> list[str]:
 
 
 def identity(exception: BaseException) -> tuple[str, str]:
-    """Enough to know an exception again higher up, without keeping it and its frames alive."""
+    """Return the type and message, which identify the exception in a parent span without keeping its frames alive."""
     return type(exception).__name__, capture_text(exception, _MAX_MESSAGE_BYTES)
 
 
 def identity_of_status(status: int | None) -> tuple[str, str]:
-    """A client raises its own exception some time after an error's reply. The status is what the two share."""
+    """Return an identity for an HTTP error status.
+
+    A client raises its own exception some time after the error reply arrives, so the status is all that links the two.
+    """
     return "HTTP status", str(status)
 
 
 def chain(exception: BaseException, recovered: bool = False) -> Iterator[BaseException]:
-    """The exception, then what led to it. A group leads to its first member."""
+    """Yield the exception and then its causes. The cause of an exception group is taken to be its first member."""
     link: BaseException | None = exception
     for _ in range(_MAX_CHAIN):
         if link is None:
@@ -75,7 +81,7 @@ def _replaced_by(exception: BaseException) -> BaseException | None:
 
 
 def _causes(exception: BaseException, recovered: bool) -> Iterator[BaseException]:
-    """The chain, up to a group whose members failed in different ways: no one of them speaks for it."""
+    """Yield the chain of causes, stopping at a group whose members failed differently, since none represents it."""
     for link in chain(exception, recovered):
         yield link
         if isinstance(link, BaseExceptionGroup) and len({(type(e), _http_status(e)) for e in link.exceptions}) > 1:
@@ -95,7 +101,7 @@ def _http_status(exception: BaseException) -> int | None:
         if _is_about_http(exception):  # elsewhere these are exit codes, or a database's error numbers
             statuses += (getattr(exception, name, None) for name in ("status", "code"))
         return next((int(status) for status in statuses if isinstance(status, int) and 400 <= status < 600), None)
-    except Exception:  # these may be properties of the host's
+    except Exception:  # these attributes may be properties that run the host's code
         return None
 
 

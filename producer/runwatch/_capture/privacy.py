@@ -1,4 +1,4 @@
-"""What may leave the process."""
+"""Removing content from events, for programs that must not send their prompts, results or other text."""
 
 import os
 import re
@@ -14,7 +14,7 @@ from runwatch._model.usage import estimate_usage, tokens
 
 E = TypeVar("E", bound=SpanEvent)
 
-# Attributes that say what a span is, and nothing of what went through it.
+# Attributes that describe a span and hold none of its content.
 _DESCRIPTIVE = re.compile(
     r"(^runwatch\.(label\.|context$)|^(service|deployment)\.|^langfuse\.(environment|release|version)$|usage"
     r"|(^|[._])(model"
@@ -36,17 +36,17 @@ _MAX_USAGE_DEPTH = 8
 
 
 def tell_exec_to_keep_no_text() -> None:
-    """`runwatch exec` records this program's standard error, and cannot apply this program's rules to it."""
+    """Tell `runwatch exec` not to record this program's standard error, to which it cannot apply our privacy rules."""
     if signal_file := os.environ.get("_RUNWATCH_EXEC_PRIVATE"):
         with suppress(OSError):
             os.truncate(signal_file, 0)
 
 
 def without_content(event: E) -> E:
-    """The span's structure, times, outcome and numbers."""
+    """Return a copy of the event with only the span's structure, times, outcome and numbers."""
     if event.llm is not None:
         estimate = None
-        if isinstance(event, End):  # only the server can tell whether the usage is whole, so every call gets one
+        if isinstance(event, End):  # only the server can tell whether usage is complete, so always estimate it
             ok = event.status == "ok" and event.error is None
             estimate = estimate_usage(event.input, event.llm.params, event.output, ok=ok)
         usage = usage_without_text(event.llm.provider_usage)
@@ -81,7 +81,10 @@ def usage_without_text(usage: Json, name: str = "", depth: int = 0) -> Json:
 
 
 def as_term(text: str) -> str:
-    """Text that is not one short word is replaced and not dropped, since a missing tier means the standard one."""
+    """Return the text if it is one short word, and otherwise "unknown".
+
+    It is replaced rather than dropped, since a missing service tier would be priced as the standard one.
+    """
     return text if _TERM.fullmatch(text) else "unknown"
 
 

@@ -34,7 +34,10 @@ def read_environment() -> None:
 
 
 def remember_headers(headers: dict[str, str]) -> None:
-    """A server may quote the credential that it refuses, and the host may raise with that."""
+    """Remember the credentials in these headers, so that they are masked from now on.
+
+    A server may quote a credential that it refuses, and the host may put that text in an exception.
+    """
     global _from_headers
     sent = (value.split()[-1] for name, value in headers.items() if value.strip() and is_secret_name(name))
     if new := [value for value in sent if len(value) >= _SHORTEST_HEADER and value not in _from_headers]:

@@ -38,14 +38,14 @@ def capture_text(value: object, limit: int | None = None) -> str:
 
 
 def capture_name(value: object) -> str:
-    """The user's mask is for content, and is not asked about names."""
+    """Return the value as a name that is safe to send. The user's mask hook is for content, so it is not applied."""
     if type(value) is str and len(value) <= MAX_NAME_BYTES and value.isascii():
         return secrets.mask(value)
     return _text_of(value, _Copier(MAX_NAME_BYTES, None))
 
 
 class Series:
-    """Values that come one by one, and together have the room of one."""
+    """Captures values one at a time, such as a generator's items, under one shared size limit."""
 
     def __init__(self) -> None:
         self.captured: list[Any] = []
@@ -169,7 +169,7 @@ def _declared_fields(value: Any) -> dict[str, Any] | None:
     """The fields of a record-like object; None for an object that describes itself."""
     kind: Any = type(value)
     if hasattr(kind, "__dataclass_fields__"):
-        import dataclasses  # slow to import, but then the host has done so
+        import dataclasses  # slow to import, but the host has already imported it
 
         return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(kind) if field.repr}
     if hasattr(kind, "__pydantic_fields__"):

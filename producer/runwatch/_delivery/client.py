@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 EXIT_TIMEOUT_S = 4  # so that exit, with the writing of the spool, is delayed by under 5 s
 
-# The layers above this one attach themselves here.
+# Higher layers of the SDK register their callbacks in these lists.
 when_enabled: list[Callable[[Settings], None]] = []
 before_close: list[Callable[[], None]] = []
 
@@ -90,7 +90,7 @@ def flush(timeout: float = 5) -> bool:
 
 
 def settings() -> Settings:
-    """Sets the SDK up from the environment, if that has not been done."""
+    """Return the settings, first setting the SDK up from the environment if that has not been done."""
     global _settings, _broken
     if _settings is None:
         with _lock:
@@ -156,7 +156,7 @@ def close() -> None:
     _closed = True
     if _sender is not None:
         _sender.close(EXIT_TIMEOUT_S)
-    _sender = None  # only now: SIGTERM may come in the meantime, and has to wait for the sender too
+    _sender = None  # cleared last, since a SIGTERM during the close must also wait for the sender
 
 
 def transport_maker(chosen: Settings) -> Callable[[], Transport]:
@@ -191,7 +191,10 @@ def _new_sender(chosen: Settings) -> "Sender":
 
 
 def _start_afresh_in_child() -> None:
-    """The parent sends what it had queued. The child gets a sender of its own when it first records."""
+    """Drop the sender after a fork.
+
+    The parent sends what was queued, and the child makes its own sender when it first records.
+    """
     global _lock, _sender
     if _sender is not None:
         _inherited.append(_sender)  # freeing a Kafka client would wait for threads that the fork did not copy

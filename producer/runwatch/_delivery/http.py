@@ -1,4 +1,4 @@
-"""The way to a gateway."""
+"""The transport that posts events to a gateway over HTTP."""
 
 import http.client
 from collections.abc import Sequence

@@ -26,7 +26,7 @@ from runwatch._model.transport import Line, Transport, Undelivered
 MAX_QUEUED_BYTES = 32 * 2**20
 _BATCH_BYTES = 2**20
 _ENTRY_BYTES = 256  # what a queued event costs in memory besides its line
-_LINGER_S = 0.02  # for company: a request costs far more than an event
+_LINGER_S = 0.02  # wait for more events to batch, since a request costs far more than an event
 _FIRST_RETRY_S = 0.1
 _SPOOL_LOOK_S = 5
 
@@ -38,7 +38,10 @@ class _Queued(Struct, gc=False):
 
 
 class Sender:
-    """A full queue drops new events, and a full spool its oldest. Both are counted."""
+    """Queues events and delivers them.
+
+    A full queue drops new events, and a full spool drops its oldest. Both kinds of drop are counted.
+    """
 
     def __init__(self, connect: Callable[[], Transport], address: str, spool: Spool, heartbeat_s: float) -> None:
         self._address = address
@@ -51,7 +54,7 @@ class Sender:
         self._queue: deque[_Queued] = deque()
         self._queued_bytes = 0
         self._open_spans: dict[str, str] = {}  # span id to run id
-        self._announced_runs: set[str] = set()  # those that have had a heartbeat
+        self._announced_runs: set[str] = set()  # the runs for which a heartbeat has been sent
         self._own_files: set[Path] = set()
         self._accepted = self._secured = self._settled = self._dropped = self._dropped_at_last_flush = (
             self._flushing
@@ -71,15 +74,16 @@ class Sender:
             elif type(event) is End:
                 self._open_spans.pop(event.span_id, None)
             is_queued = self._enqueue(event, starts, MAX_QUEUED_BYTES)
-            # An end has a reserve, for its outcome and its numbers. Without it a good run would be lost.
+            # An end event, stripped to its outcome and numbers, may exceed the queue's limit. If it were dropped, a
+            # successful run would be marked `lost`.
             if not is_queued and type(event) is End:
                 bare = replace(without_content(event), output="[dropped: too much was waiting to be sent]")
                 self._enqueue(bare, None, MAX_QUEUED_BYTES + MAX_QUEUED_BYTES // (4 if event.parent_id else 2))
-        if not is_queued and starts is None:  # the end will say all that a start did
+        if not is_queued and starts is None:  # a dropped start is not counted, since the end repeats it
             self._drop(1, f"more than {MAX_QUEUED_BYTES // 2**20} MiB of them are waiting to be sent")
 
     def take_over(self, previous: "Sender") -> None:
-        """Keep the other's runs alive."""
+        """Adopt the previous sender's open spans, so that their runs keep getting heartbeats."""
         self._open_spans |= previous._open_spans
 
     def _enqueue(self, event: Event, starts: str | None, limit: int) -> bool:
@@ -105,7 +109,10 @@ class Sender:
             return delivered and complete
 
     def secure(self) -> None:
-        """Copy to the spool what is queued and has not been copied. Whichever arrives second is a harmless repeat."""
+        """Copy the queued events to the spool, unless they have been copied already.
+
+        The server may then receive an event twice, which is harmless.
+        """
         with self._changed:
             new = self._accepted - max(self._secured, self._settled)
             lines, self._secured = self._lines_of(islice(reversed(self._queue.copy()), new)), self._accepted
@@ -116,7 +123,9 @@ class Sender:
         """Deliver what can be delivered in time, and leave the rest in the spool."""
         with self._changed:
             self._look_in_spool()
-            self._try_failed = False  # the server may be back, and an end left in the spool makes a good run lost
+            # Try once more: the server may be back, and a successful run is marked `lost` if its end stays in the
+            # spool.
+            self._try_failed = False
             self._hurry(lambda: not self._queue and (self._try_failed or not self._spool_waits), timeout_s)
             self._closed = True
             self._changed.notify_all()
@@ -126,7 +135,7 @@ class Sender:
             warn("runwatch could not deliver %d events whole to %s.", dropped, self._address)
 
     def _look_in_spool(self) -> None:
-        """Workers leave events there even while the server is up."""
+        """Wake the thread that sends the spool. Worker processes leave events there even while the server is up."""
         self._spool_waits = True
         self._wake_spool_sender.set()
 
@@ -146,7 +155,7 @@ class Sender:
                 next_heartbeat = time.monotonic() + self._heartbeat_s
                 self._announced_runs &= self._open_runs() if self._server_away else set()
             with self._changed:
-                # The batch stays in the queue until it is safe.
+                # The batch stays in the queue until it has been sent or spooled.
                 batch = next(wire.in_packs(self._queue.copy(), lambda entry: len(entry.data), _BATCH_BYTES), [])
                 lines, unannounced = self._lines_of(batch), self._open_runs() - self._announced_runs
             lines += self._heartbeats(unannounced)
@@ -168,7 +177,7 @@ class Sender:
             return not self._closed
 
     def _send_or_spool(self, transport: Transport, lines: list[Line]) -> bool:
-        if self._server_away:  # the second way is for a disk that cannot be written
+        if self._server_away:  # spool first, and try the server only if the disk cannot be written
             return self._put_in_spool(lines) or self._send(transport, lines)
         return self._send(transport, lines) or self._put_in_spool(lines)
 
@@ -190,7 +199,8 @@ class Sender:
             else:
                 time.sleep(_FIRST_RETRY_S)
                 self._await_retry(retry_s)
-                # At least once a heartbeat: the server allows one timeout after an outage, and no more.
+                # Retry at least once per heartbeat interval: after an outage the server waits only one timeout before
+                # it marks a run `lost`.
                 retry_s = min(2 * retry_s, max(self._heartbeat_s - _FIRST_RETRY_S, 0))
         transport.close()
 
@@ -244,7 +254,10 @@ class Sender:
         return True
 
     def _lines_of(self, batch: Iterable[_Queued]) -> list[Line]:
-        """The start of a span that has already ended has nothing to add."""
+        """Return the lines to send.
+
+        The start of a span that has already ended is left out, since the end repeats it.
+        """
         needed = (entry for entry in list(batch) if entry.starts is None or entry.starts in self._open_spans)
         return [Line(entry.run_id, entry.data) for entry in needed]
 

@@ -51,7 +51,7 @@ def read_settings(**arguments: object) -> Settings:
 
 
 def _check_url(url: str) -> None:
-    from urllib.parse import urlsplit  # a twentieth of the time that importing runwatch would take
+    from urllib.parse import urlsplit  # importing it at the top would add a twentieth to runwatch's import time
 
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https", "kafka") or not parts.netloc:

@@ -21,7 +21,7 @@ from runwatch._model.wire import in_packs
 MAX_SPOOL_BYTES = 256 * 2**20
 _BLOCK_BYTES = 4096  # the least that a file takes on disk
 _BATCH_BYTES = 2**20
-_RECOUNT_BYTES = 2**20  # other processes write here too
+_RECOUNT_BYTES = 2**20  # measure the folder again after writing this much, since other processes write here too
 _ABANDONED_NS = 3600 * 10**9
 _SUFFIX = ".runwatch.jsonl"
 
@@ -40,7 +40,7 @@ class _Addressed(msgspec.Struct):
 
 
 def folder_for(chosen: str, url: str, kafka_prefix: str = "") -> Path:
-    """Unless the user has chosen, one for each server, so that nothing goes to a server for which it was not meant."""
+    """Return the spool's folder. By default each server has its own, so that no event goes to the wrong server."""
     if chosen:
         return Path(os.path.expanduser(chosen))  # noqa: PTH111 - Path's own raises where there is no home
     usual = {"darwin": "~/Library/Caches", "win32": "~/AppData/Local"}.get(sys.platform, "~/.cache")
@@ -56,7 +56,7 @@ class Spool:
         self._until_recount = 0
 
     def put(self, lines: Sequence[Line]) -> Path:
-        """Raises OSError."""
+        """Write the lines to a new file and return its path. Raises OSError if the file cannot be written."""
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         file = self.folder / f"{time.time_ns():020d}-{os.urandom(4).hex()}{_SUFFIX}"
         unfinished = file.with_suffix(".tmp")
@@ -88,7 +88,7 @@ class Spool:
         return dropped
 
     def batches(self) -> Iterator[SpooledBatch]:
-        """What is there now, oldest first, in parcels that each make one request."""
+        """Yield the spool's current contents, oldest first, in batches that each fit one request."""
         for pack in in_packs(self._files(), lambda entry: entry[1], _BATCH_BYTES):
             files = [file for file, _ in pack]
             yield SpooledBatch(files, [line for file in files for line in _read(file)])
@@ -104,7 +104,7 @@ class Spool:
 
 
 def _read(file: Path) -> list[Line]:
-    """A power cut may have left a line unfinished. The whole ones are kept."""
+    """Return the file's complete lines, skipping any that a power cut left unfinished."""
     lines = []
     with suppress(FileNotFoundError):
         for data in file.read_bytes().split(b"\n"):

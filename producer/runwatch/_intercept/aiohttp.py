@@ -1,4 +1,4 @@
-"""aiohttp, which pushes a body into a reader as it arrives, whether or not the caller reads it."""
+"""Recording calls made with aiohttp, which pushes a body into a reader as it arrives, even if nobody reads it."""
 
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
@@ -9,7 +9,7 @@ from runwatch._intercept.exchange import Exchange, begin, is_watching
 from runwatch._intercept.taps import ending_on_error
 from runwatch._patching import Patch, wrap
 
-_PAIRS = ("headers", "params")  # which we and aiohttp both read
+_PAIRS = ("headers", "params")  # both we and aiohttp read these, so an iterator must be copied to a list
 
 _by_reader: dict[int, Exchange] = {}
 
@@ -65,7 +65,7 @@ def _begin(session: Any, method: str, str_or_url: object, **options: Any) -> Exc
 def _watch(response: Any, exchange: Exchange) -> None:
     exchange.responded(response.status, response.headers)
     reader, key = response.content, id(response.content)
-    for chunk in getattr(reader, "_buffer", ()):  # what came with the headers
+    for chunk in getattr(reader, "_buffer", ()):  # the part of the body that arrived with the headers
         exchange.received(chunk)
     _by_reader[key] = exchange
     reader.on_eof(lambda: _finish(key, at_end=True))

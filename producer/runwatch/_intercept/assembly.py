@@ -1,4 +1,4 @@
-"""A streamed reply, put together as it passes into the body that the same call would have had without streaming."""
+"""Assembling a streamed reply, as it passes, into the body that the same call would have had without streaming."""
 
 from runwatch._intercept.framing import Framing, ServerSentEvents
 from runwatch._model.messages import Json
@@ -46,7 +46,7 @@ class Stream:
 
 
 class Pieces(list[str]):
-    """Text that is still growing."""
+    """The pieces of a streamed text, which are joined when the body is read."""
 
 
 class _Slots(dict[str, Object]):

@@ -34,7 +34,7 @@ class BackgroundCall:
         _forget_the_oldest()
 
     def resume(self, framing: Framing) -> AnyApi:
-        """The stream so far, to which a request that resumes it adds the rest."""
+        """Return the stream as assembled so far, ready for the events of the request that resumes it."""
         self._stream.resume(framing)
         return self._stream
 
@@ -43,7 +43,8 @@ class BackgroundCall:
         if not reply.is_finished or reply.response_id != self._response_id or self.is_finished:
             return
         self._stop_waiting()
-        # Of two ends the longer wins, by the millisecond. `cancelled` would lose to the `ok` that has been sent.
+        # The server keeps the end with the longer duration, compared in milliseconds. The status is never `cancelled`,
+        # which would lose to the `ok` that has already been sent.
         end = replace(
             self.end,
             time_us=max(now_us(), self.end.time_us + 1000),

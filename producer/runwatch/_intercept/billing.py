@@ -40,7 +40,7 @@ def find_usage(body: Json, headers: Mapping[str, str]) -> Object | None:
 
 
 def counts_tokens(usage: Json) -> bool:
-    """Whether it is a model's usage, and not that of a disk or a quota."""
+    """Whether the usage object counts a model's tokens, rather than something like disk space or a quota."""
     counts = first(usage, "billed_units", "tokens") or usage
     return isinstance(counts, dict) and any(
         _TOKEN_COUNT.fullmatch(name) and tokens(count) is not None for name, count in counts.items()

@@ -31,7 +31,7 @@ def form_fields(body: object, content_type: str) -> Form | None:
 
 
 class ReplyBody:
-    """What has passed of a reply's body: its bytes up to a limit and, if `stream` is given, its events."""
+    """The part of a reply's body seen so far: its bytes up to a limit and, if `stream` is given, its events."""
 
     def __init__(self, headers: Mapping[str, str], stream: AnyApi | None, *, room: int, still_encoded: bool) -> None:
         self.size = 0
@@ -64,7 +64,7 @@ class ReplyBody:
 
 
 def room_of_a_value() -> int:
-    """A little under the limit on a value, which the reply's headers share."""
+    """Return how many bytes of a body to keep: a little under the limit on a value, to leave room for the headers."""
     return values.rules.limit * 7 // 8
 
 

@@ -13,12 +13,15 @@ _HOSTS = (".vault.azure.net", ".managedhsm.azure.net", "cloudkms.googleapis.com"
 _PATHS = re.compile(
     r"/(secrets?|credentials)(/|$)"  # Kubernetes, and the secret stores of Google, Azure and most others
     r"|^/v1/(auth/.+/login|sys/(init|unseal|rekey|generate-root))(/|$)"  # Vault, before the client has a token
-    r"|^/latest/(api/token|meta-data|user-data)|^/computeMetadata/|^/metadata/identity/"  # a cloud machine's own
+    r"|^/latest/(api/token|meta-data|user-data)|^/computeMetadata/|^/metadata/identity/"  # cloud instance metadata
 )
 
 
 def is_confidential(url: SplitResult, headers: Mapping[str, str]) -> bool:
-    """Every AWS service counts: a secret may be in a parameter, an object, a message or a function's settings."""
+    """Whether the request's and the reply's bodies must be withheld.
+
+    Every AWS service counts, since a secret may be in a parameter, an object, a message or a function's settings.
+    """
     return (
         headers.get("authorization", "").startswith(("AWS4-", "AWS "))
         or any(name in headers for name in _HEADERS)

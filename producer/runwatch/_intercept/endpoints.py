@@ -1,7 +1,7 @@
-"""Which HTTP requests are model calls.
+"""Deciding which HTTP requests are model calls.
 
-A request to a known endpoint is one from its start, whether or not its reply reports usage. Any other request becomes
-one when its reply reports the usage of work that the request asked for.
+A request to a known endpoint is a model call from its start, whether or not its reply reports usage. Any other request
+becomes a model call when its reply reports the usage of work that the request asked for.
 """
 
 import re
@@ -14,7 +14,7 @@ from runwatch._model.messages import Json, first
 class _Endpoint(NamedTuple):
     path: re.Pattern[str]
     maker: str
-    needs: tuple[str, ...]  # The body has one of these. If there are none, the path alone is proof.
+    needs: tuple[str, ...]  # The body must have one of these fields. If there are none, the path is enough.
     needs_model: bool
 
 
@@ -64,9 +64,9 @@ _RESULT_FIELDS = (
 
 
 class ModelRequest(NamedTuple):
-    maker: str = ""  # whose API it is, which stands in for a provider that is not known
+    maker: str = ""  # the company that defined the API, used as the provider when that is not known
     model: str = ""
-    name: str = ""  # for a request that names no model
+    name: str = ""  # the span's name, if the request names no model
     model_is_final: bool = False  # The price depends on the id that was asked for, not on the one in the reply.
 
 

@@ -31,19 +31,22 @@ Headers = Mapping[Any, Any] | Iterable[tuple[Any, Any]]
 
 _TELEMETRY_PATHS = ("/v1/traces", "/v1/logs", "/v1/metrics")
 
-# Those whose reply the caller has, and has neither read to its end nor closed. By run, then by span.
+# Exchanges whose reply the caller has neither read to its end nor closed, by run id and then by span id.
 _unread: dict[str, dict[str, "Exchange"]] = {}
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_unread.clear)
 
 
 def is_watching() -> bool:
-    """Outside a run, only the reply to a background call is of interest."""
+    """Whether to watch an HTTP request made here. Outside a run, that is only while a background call is pending."""
     return not own_traffic.get() and (context.is_traced() or background.is_waiting()) and client.is_enabled()
 
 
 def begin(method: str, url: str, headers: Headers, body: object) -> "Exchange | None":
-    """`body` is bytes, text, JSON data, a `Form`, or None for one that cannot be read without using it up."""
+    """Start a span for a request and return it, or return None if the request is not to be recorded.
+
+    `body` is bytes, text, JSON data, a `Form`, or None for a body that cannot be read without consuming it.
+    """
     try:
         path = url.partition("?")[0]
         fetched = background.call_at(path)
@@ -118,7 +121,7 @@ class Exchange(Span):
             is_from_a_model = self._call or self._fetched or self._named_model
             room = bodies.MAX_MODEL_REPLY_BYTES if is_from_a_model else bodies.room_of_a_value()
         self._body = bodies.ReplyBody(self._headers, stream, room=room, still_encoded=still_encoded)
-        if status >= 400:  # now, since a client may raise before the reply is read
+        if status >= 400:  # tell the parent now, since a client may raise before the reply is read
             self._tell_parent(errors.identity_of_status(status))
         if self._run_id:
             _unread.setdefault(self._run_id, {})[self._span_id] = self
@@ -130,7 +133,10 @@ class Exchange(Span):
 
     @guarded
     def received(self, chunk: bytes, *, is_decoded: bool = False) -> None:
-        """`is_decoded`: the client has decompressed the chunk, even though `responded` was told otherwise."""
+        """Take a chunk of the reply's body.
+
+        `is_decoded` means that the client has decompressed the chunk, even though `responded` was told otherwise.
+        """
         self._last_us = now_us()
         if self._body is None:
             return
@@ -151,11 +157,11 @@ class Exchange(Span):
             self.settle()  # botocore raises the error, and neither reads on nor closes the reply.
 
     def glimpsed(self, buffered: bytes) -> None:
-        """What has arrived of a body that the caller may never read."""
+        """Keep the buffered part of a body, for use if the caller never reads it."""
         self._glimpse = buffered or self._glimpse
 
     def settle(self) -> None:
-        """End the span with what has come. Reading on corrects it."""
+        """End the span with the data received so far. If the caller reads more, a corrected end is recorded."""
         if not self.is_finished:
             self.finish()
             self.is_finished = self._ended = False
@@ -163,7 +169,7 @@ class Exchange(Span):
 
     @guarded
     def finish(self, exception: BaseException | None = None, *, at_end: bool = False) -> None:
-        """`at_end`: the whole reply has been read."""
+        """End the span. `at_end` means that the whole reply has been read."""
         if self.is_finished:
             return
         self.is_finished = True
@@ -243,7 +249,7 @@ class Exchange(Span):
             return self._started.end  # Another request has seen more of the reply than this one did.
         end = super()._end_event(start, status)
         if self._status:
-            end.time_us = self._last_us  # not when the caller got round to closing it
+            end.time_us = self._last_us  # when the last data arrived, not when the caller closed the reply
             end.attributes = end.attributes | {"http.response.status_code": self._status}
         if self._call is None:
             return end

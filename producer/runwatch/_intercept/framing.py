@@ -88,9 +88,10 @@ class JsonObjects:
 
 
 class AwsEventStream:
-    """AWS's binary messages. Each has its length, its headers' length, a checksum, headers, a payload and a checksum.
+    """Reads AWS's binary event stream.
 
-    An event comes out as botocore gives it, under the name of its type. The client verifies the checksums.
+    Each message has its length, its headers' length, a checksum, headers, a payload and a checksum. An event is yielded
+    as botocore gives it, keyed by the name of its type. The client verifies the checksums.
     """
 
     def __init__(self) -> None:

@@ -1,4 +1,4 @@
-"""http.client, and so urllib, urllib3, httplib2 and the clients of Slack, Google and AWS."""
+"""Recording calls made with http.client, which urllib, urllib3, httplib2 and the Slack, Google and AWS clients use."""
 
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
@@ -56,7 +56,7 @@ def _patch(http: Any) -> None:
         return original(connection)
 
     def read(original: Callable[..., Any], response: Any, *args: Any, **kwargs: Any) -> Any:
-        # Taken off for the while, since one way of reading may call another, or close.
+        # The exchange is detached during the read, since one read method may call another, or call `close`.
         if (exchange := vars(response).pop(_EXCHANGE, None)) is None:
             return original(response, *args, **kwargs)
         with ending_on_error(exchange):
@@ -99,7 +99,10 @@ def _patch_urllib3(urllib3: Any) -> None:
 
 
 def _watched(chunks: Generator[bytes, None, None], state: dict[str, Any], is_decoded: bool) -> Iterator[bytes]:
-    """`state` holds the attributes of http.client's response. The exchange is taken off it during each read."""
+    """Yield the chunks and record them.
+
+    `state` holds the attributes of http.client's response, from which the exchange is detached during each read.
+    """
     with closing(chunks):
         while (exchange := state.pop(_EXCHANGE, None)) is not None:
             with ending_on_error(exchange):
@@ -114,7 +117,7 @@ def _watched(chunks: Generator[bytes, None, None], state: dict[str, Any], is_dec
 
 
 def _url(connection: Any, path: str) -> str:
-    if "://" in path.partition("?")[0]:  # asked of a proxy
+    if "://" in path.partition("?")[0]:  # a request to a proxy has the whole URL as its path
         return path
     host, port = connection._tunnel_host or connection.host, connection._tunnel_port or connection.port
     scheme = "https" if connection.default_port == 443 else "http"
@@ -123,7 +126,10 @@ def _url(connection: Any, path: str) -> str:
 
 
 def _glimpse(response: Any, exchange: Exchange) -> None:
-    """urllib raises on an error's status, and its body is seldom read. Look at what has arrived, without waiting."""
+    """Peek, without blocking, at the body of an error reply.
+
+    On an error status urllib raises, so the caller seldom reads the body.
+    """
     if response.status < 400 or response.length == 0:
         return
     with suppress(Exception):

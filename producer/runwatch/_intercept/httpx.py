@@ -1,4 +1,7 @@
-"""httpx and httpx2, and so the clients of OpenAI, Anthropic and Google. Each retry and redirect passes here."""
+"""Recording calls made with httpx and httpx2, which the clients of OpenAI, Anthropic and Google use.
+
+Each retry and redirect is recorded separately.
+"""
 
 from collections.abc import Awaitable, Callable
 from typing import Any

@@ -33,8 +33,8 @@ class ModelReply(NamedTuple):
     usage: Object | None
     tool_uses: dict[str, int]
     error: Error | None
-    is_pending: bool  # Its status says that the work goes on.
-    is_finished: bool  # Its status says that the work has stopped. A reply with no status is neither.
+    is_pending: bool  # The reply's status says that the work is still in progress.
+    is_finished: bool  # The reply's status says that the work has stopped. With no status, both are false.
 
 
 def read_reply(body: Json, headers: Mapping[str, str] | None = None) -> ModelReply:
@@ -59,7 +59,10 @@ def read_reply(body: Json, headers: Mapping[str, str] | None = None) -> ModelRep
 
 
 def read_error(body: Json, status: int | None = None, headers: Mapping[str, str] | None = None) -> Error:
-    """The error in a reply. `status` is None if the reply began well, in which case the error may give one."""
+    """Return the error in a reply.
+
+    `status` is None if the HTTP status was a success. The status is then taken from the error, if it has one.
+    """
     if isinstance(body, list) and body:  # Google wraps the error of a stream in an array.
         body = body[0]
     if isinstance(body, str) and "<Error>" in body:  # as from S3, STS and EC2
@@ -79,7 +82,7 @@ def read_error(body: Json, status: int | None = None, headers: Mapping[str, str]
     if not isinstance(message, str):
         message = f"{status} {_phrase(status)}".strip() if status else "The reply reports an error."
     elif status == 404 and "not_found" not in name.lower() and "not found" not in message.lower():
-        message = f"404 Not Found: {message}"  # the diagnosis tells it from a malformed request by its words
+        message = f"404 Not Found: {message}"  # the diagnosis needs these words to tell a 404 from a malformed request
     return Error(
         type=capture_name(name or ("HTTPError" if status else "ModelError")),
         message=capture_text(message, 2000),

@@ -11,7 +11,7 @@ from runwatch._model.messages import Json
 
 class Call:
     def __init__(self, request: ModelRequest, provider: str, params: Json) -> None:
-        """`provider` is the one that the address shows, if any. `params` have been captured."""
+        """`provider` is the one that the URL identifies, or "". `params` must already have been through `capture`."""
         self._request = request
         self._provider = provider
         self._params = params

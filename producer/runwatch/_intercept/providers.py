@@ -1,4 +1,4 @@
-"""Who bills for a model call, by the id that genai-prices has for that provider, if it has one."""
+"""Identifying the provider that bills for a model call. Providers are named by their genai-prices id, if any."""
 
 import re
 from collections.abc import Mapping
@@ -79,7 +79,10 @@ def provider_at(url: SplitResult) -> str:
 
 
 def provider_in_reply(body: Json, headers: Mapping[str, str]) -> str:
-    """The server that a reply shows itself to be from, or "". Hosted providers run these too, so an address wins."""
+    """Return the server, such as vLLM, that the reply shows it came from, or "" if it shows none.
+
+    Hosted providers run these servers too, so a provider identified by its URL takes precedence.
+    """
     fields = body if isinstance(body, dict) else {}
     fingerprint = str(first(body, "system_fingerprint"))
     choices = first(body, "choices")

@@ -1,4 +1,4 @@
-"""requests, with the retries that urllib3 makes beneath it."""
+"""Recording calls made with requests, including the retries that urllib3 makes beneath it."""
 
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -37,7 +37,7 @@ def _patch(requests: Any) -> None:
             return original(adapter, request, *args, **kwargs)
         attempts = _Attempts(request)
         attempts.begin()
-        tokens = _attempts.set(attempts), own_traffic.set(True)  # or http.client would report it again
+        tokens = _attempts.set(attempts), own_traffic.set(True)  # or the http.client patch would record it again
         try:
             response = original(adapter, request, *args, **kwargs)
         except BaseException as exception:
@@ -53,7 +53,7 @@ def _patch(requests: Any) -> None:
 
     @wrap(requests.adapters.Retry, "increment")
     def increment(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        retry = original(*args, **kwargs)  # raises when there is to be no other try
+        retry = original(*args, **kwargs)  # raises when no retries are left
         if (attempts := _attempts.get()) is not None:
             attempts.end(kwargs.get("response"), kwargs.get("error"))
             attempts.begin()

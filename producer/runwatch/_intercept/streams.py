@@ -38,7 +38,7 @@ class AnyApi(Stream):
         return body
 
     def resume(self, framing: Framing) -> None:
-        """Go on with the events of another request. An error that ended the last one no longer holds."""
+        """Continue with the events of another request, and forget any error that ended the previous request."""
         self.framing, self.is_complete, self._api.is_complete = framing, False, False
         self._api._body.pop("error", None)
 
@@ -86,7 +86,7 @@ class ChatCompletions(Stream):
         for update in objects(event.get("choices")):
             choice = slot(self._body, "choices", update.get("index"))
             merge(choice, update, but=("delta", "message", "text"))
-            self._take_usage(update)  # Moonshot puts it in the choice.
+            self._take_usage(update)  # Moonshot puts the usage in the choice.
             message = choice.setdefault("message", {"role": "assistant"})
             delta = first(update, "delta", "message") or {"content": update.get("text")}
             for name in ("content", "refusal", "reasoning_content", "reasoning"):

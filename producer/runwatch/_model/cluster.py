@@ -1,4 +1,4 @@
-"""Where Kafka is, and how to be let in. The SDK and the services read the same variables."""
+"""Kafka's address and credentials. The SDK and the services read the same variables."""
 
 import os
 import ssl
@@ -34,7 +34,7 @@ class Cluster(Struct, frozen=True):
     key_password: str = ""
 
     def __repr__(self) -> str:
-        return self.bootstrap  # for messages, so without credentials
+        return self.bootstrap  # this appears in error messages, so it leaves out the credentials
 
     @classmethod
     def at(cls, address: str) -> "Cluster":

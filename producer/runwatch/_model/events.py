@@ -15,7 +15,7 @@ Microseconds = Annotated[int, Meta(ge=0, le=MAX_TIME_US, description="Microsecon
 MAX_TOKENS = 10**12
 Tokens = Annotated[int, Meta(ge=0, le=MAX_TOKENS)]
 Dollars = Annotated[float, Meta(ge=0, le=1e12)]
-# The `source` of a span that only stands for a run of its own, which began at that point in this run.
+# The `source` of a link span: a placeholder that marks the point in this run at which a separate run began.
 LINK_SOURCE = "runwatch.run"
 
 Kind = Literal["agent", "step", "llm", "tool", "http"]

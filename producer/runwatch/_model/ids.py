@@ -4,13 +4,13 @@ import os
 import time
 from itertools import count
 
-# Every span id of the SDK ends with this. A TRACEPARENT that runwatch gave out is thereby told from a CI system's.
+# Every span id of the SDK ends with this, which distinguishes a TRACEPARENT of runwatch's from a CI system's.
 _SPAN_ID_SUFFIX = "72756e"
 _SPAN_NUMBERS = 2**40
 
 
 def _new_span_numbers() -> "count[int]":
-    """They count up from a random start, so ids cannot collide within a process, and hardly between two."""
+    """Return a counter with a random start, so ids never collide within a process, and rarely between processes."""
     return count(int.from_bytes(os.urandom(5)))
 
 

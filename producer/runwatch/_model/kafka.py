@@ -1,4 +1,4 @@
-"""The way straight to Kafka, for the SDK and the services alike. Imported only where Kafka is used."""
+"""Producing directly to Kafka, for the SDK and the services alike. Imported only where Kafka is used."""
 
 import logging
 import time
@@ -37,7 +37,7 @@ def partition_of(run_id: str, partitions: int) -> int:
 
 
 def packs(lines: Iterable[Line], partitions: int) -> Iterator[tuple[int, bytes]]:
-    """Record values, each with its partition."""
+    """Pack the events into Kafka records, and yield each record's partition and value."""
     by_partition: defaultdict[int, list[bytes]] = defaultdict(list)
     for run_id, data in lines:
         by_partition[partition_of(run_id, partitions)].append(data)
@@ -71,7 +71,10 @@ def new_producer(cluster: Cluster, max_event_bytes: int = MAX_EVENT_BYTES) -> Pr
 
 
 def turned_away(cluster: Cluster) -> str:
-    """Why a broker that is there does not let us in, or nothing. To a caller, that looks the same as no broker."""
+    """Probe the broker, and return why it rejects our login or TLS, or "" if there is no such error.
+
+    Without the probe, a rejection looks the same as a broker that is down.
+    """
     errors: list[KafkaError] = []
     probe = Producer(client_config(cluster) | {"error_cb": errors.append})
     deadline = time.monotonic() + _PROBE_S
@@ -129,7 +132,7 @@ class KafkaTransport:
                 self._partitions = count_partitions(self._producer, self._cluster, self._topic)
             records = ({"partition": partition, "value": value} for partition, value in packs(lines, self._partitions))
             produce_all(self._producer, self._topic, records)
-        except RecordTooLarge as error:  # it would never fit, and must not hold up the rest
+        except RecordTooLarge as error:  # a retry would fail too, so isolate the large event and send the rest
             self.close()
             half = len(lines) // 2
             return self.send(lines[:half]) + self.send(lines[half:]) if half else [str(error)]

@@ -14,7 +14,7 @@ SECRET_NAME = (
     r"|(?:api|access|secret|private|subscription|account|license|signing|encryption|auth|application|functions|customer)"
     r"[_ -]?keys?"
 )
-# Each with a piece of lower-case text without which it cannot match, since looking for that is far cheaper.
+# Each pattern is keyed by lower-case text that every match contains, since searching for that text is far cheaper.
 KEY_SHAPES = {
     "sk-": r"sk-[\w-]{16,}",
     "k_": r"(?:[sr]k_(?:live|test)|gsk)_\w{16,}",
@@ -30,7 +30,7 @@ KEY_SHAPES = {
     ".eyj": r"eyJ[\w-]{8,256}\.eyJ[\w-]{8,}\.[\w-]*",
     "private key-": r"-----BEGIN [A-Z ]*PRIVATE KEY-----(?:[A-Za-z0-9+/=\s]|\\+[nr])*(?:-----END [A-Z ]*-----)?",
 }
-# Where what comes before the secret gives it away. The first group stays.
+# Secrets that are recognized by the text before them. The first group is kept.
 TELLING_PREFIXES = {
     "bearer ": r"([Bb]earer )[\w.~+/=-]{12,}",
     "authorization": r"""((?i:authorization): ?[A-Z][A-Za-z]{2,8} )[\w.~+/=:-]{8,}""",
@@ -77,7 +77,7 @@ _NAME_HINTS = ("pass", "pwd", "appid", "secret", "token", "authorization", "cook
 # A key is not the tail of a word, as in "task-…", unless that letter belongs to an escape, as in "\nsk-…".
 _WORD_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt]))"
 _PATTERNS = {hint: _WORD_START + shape for hint, shape in KEY_SHAPES.items()} | TELLING_PREFIXES
-# Cheaper still than looking for a piece is looking for one character, which every match has.
+# The patterns' keys, grouped by a character that every match contains. Searching for one character is cheaper still.
 _HINTS_BY_CHARACTER = {
     "-": ("sk-", "glpat-", "xai-", "xox", "private key-"),
     "_": ("k_", "gh", "_pat_", "hf_"),
@@ -104,11 +104,14 @@ def is_secret_field(name: str, value: object) -> bool:
         return False
     return not (
         isinstance(value, dict) and value.get("type") in _SCHEMA_TYPES
-    )  # it describes one, in a tool's definition
+    )  # a schema in a tool's definition describes a secret, and does not hold one
 
 
 def with_named_items_masked(items: Items) -> Items:
-    """A secret whose name is beside it: ["--password", x], ("Authorization", x), {"name": "Cookie", "value": x}."""
+    """Mask, in place, each secret whose name is in a neighbouring item.
+
+    Examples are ["--password", x], ("Authorization", x) and {"name": "Cookie", "value": x}.
+    """
     if isinstance(items, dict):
         if "value" in items and isinstance(name := items.get("name"), str) and is_secret_field(name, items["value"]):
             items["value"] = MASK
@@ -122,7 +125,7 @@ def with_named_items_masked(items: Items) -> Items:
 
 
 def mask_text(text: str) -> str:
-    """Text that is JSON stays JSON."""
+    """Return the text with its secrets masked. Valid JSON stays valid."""
     if len(text) < _SHORTEST_SECRET_TEXT:
         return text
     lowered = text.lower()
@@ -142,7 +145,10 @@ def _keep_groups(found: re.Match[str]) -> str:
 
 
 def _mask_assignments(text: str) -> str:
-    """Signs are rare and quick to find, so the search begins with them and looks back for the name."""
+    """Mask the values in `name=value` and `name: value` where the name is that of a secret.
+
+    The `=` and `:` signs are rare and quick to find, so the search begins with them and looks back for the name.
+    """
     pieces: list[str] = []
     done = 0
     for sign in _SIGN.finditer(text):

@@ -35,7 +35,7 @@ def parsed(value: Json) -> Json:
 
 
 def first(fields: Json, *names: str) -> Json:
-    """The first of the named fields that is there."""
+    """Return the value of the first named field that is not None. Returns None if there is none, or no dict."""
     if isinstance(fields, dict):
         for name in names:
             if (value := fields.get(name)) is not None:
@@ -44,7 +44,7 @@ def first(fields: Json, *names: str) -> Json:
 
 
 def split_request(request: Json) -> tuple[list[Message], dict[str, Json]]:
-    """A request body, or only its messages, as the prompt and everything else."""
+    """Split a request body, or only its messages, into the prompt and the remaining parameters."""
     if not isinstance(request, dict) or "role" in request or first(request, *_PROMPT_KEYS) is None:
         return as_messages(request, "user"), {}
     rest = dict(request)
@@ -61,7 +61,7 @@ def as_system(instructions: Json) -> list[Message]:
 
 
 def as_reply(response: Json) -> list[Message]:
-    """A response body, or only its messages."""
+    """Convert a response body, or only its messages, to messages in the common form."""
     if isinstance(choices := first(response, "choices", "candidates", "generations"), list):
         return [message for choice in _flattened(choices) for message in _choice(choice)]
     if isinstance(response, dict) and response.keys() == {"output"}:  # how LangSmith wraps what is not an object
@@ -74,7 +74,7 @@ def as_reply(response: Json) -> list[Message]:
 
 
 def as_messages(value: Json, role: str) -> list[Message]:
-    """A message or a list of them. `role` is for those that name none."""
+    """Convert a message or a list of messages to the common form. `role` is the default for those that name none."""
     if value is None or value == "":
         return []
     return [_message(item, role) for item in (_flattened(value) if isinstance(value, list) else [value])]

@@ -6,7 +6,7 @@ from runwatch._model.events import Outcome
 
 # Exceptions that are no failure, by the name of their class or of a base. The server reads OTLP by the same table.
 NOT_FAILURES: dict[str, Outcome] = {
-    # The reader of a generator has had enough.
+    # The consumer of a generator stopped early.
     "GeneratorExit": "ok",
     # LangGraph pauses or hands over.
     **dict.fromkeys(("GraphBubbleUp", "GraphInterrupt", "NodeInterrupt", "ParentCommand", "GraphDrained"), "ok"),
@@ -37,7 +37,7 @@ def outcome_of(exception: BaseException) -> Outcome:
 
 
 def _raised_by_sigterm_handler(exception: BaseException) -> bool:
-    """The host's own handler is not wrapped, so it is known by its frame."""
+    """Whether the host's SIGTERM handler raised this. We do not wrap it, so we look for its frame in the traceback."""
     import traceback
 
     handler = getattr(signal.getsignal(signal.SIGTERM), "__code__", None)

@@ -1,9 +1,9 @@
 """How an OpenTelemetry span says which run it is part of, without leaving its own trace.
 
 The SDK adds the entry `runwatch=<run id>-<replaced id>-<parent id>` to the W3C `tracestate` of a span that begins
-inside a run. The span's descendants inherit the entry, in other services too, and every exporter sends it. All of them
-are stored in that run. One whose parent in the trace is `replaced id` is stored beneath `parent id`. Zeros stand for
-no span.
+inside a run. The span's descendants inherit the entry, in other services too, and every exporter sends it. Every span
+with the entry is stored in that run. A span whose parent in the trace is `replaced id` is stored beneath `parent id`.
+An id of all zeros means no span.
 """
 
 import re

@@ -1,4 +1,4 @@
-"""What the sender asks of a way to the server."""
+"""The interface that the sender needs from a transport, such as HTTP or Kafka."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol

@@ -1,4 +1,4 @@
-"""Counts of tokens: as others write them, and estimated from a call's text."""
+"""Parsing token counts that others report, and estimating them from a call's text."""
 
 import re
 
@@ -14,7 +14,7 @@ _ENCODED = re.compile(r"(;base64,)[\w+/=-]+|[A-Za-z0-9+/=]{256,}", re.ASCII)
 
 
 def tokens(value: Json) -> int | None:
-    """A count, however it was written. What is not a count is unknown."""
+    """Return a token count that was written as a number or as digits, or None if the value is not a valid count."""
     if value is None or (type(value) is int and 0 <= value <= MAX_TOKENS):
         return value
     if isinstance(value, str) and value.isdecimal() and len(value) < 16:
@@ -60,6 +60,9 @@ def _is_one_word(value: Json) -> bool:
 
 
 def _unless_media(found: re.Match[str]) -> str:
-    """Base64 has letters of both cases."""
+    """Return "" if the match is base64 data, and otherwise its text.
+
+    Base64 is recognized by a `;base64,` prefix, or by having letters of both cases.
+    """
     text = found[0]
     return "" if found[1] or text not in (text.lower(), text.upper()) else text

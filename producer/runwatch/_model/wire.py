@@ -75,5 +75,5 @@ def in_packs(items: Iterable[T], size_of: Callable[[T], int], limit: int) -> Ite
 
 
 def as_end(start: Start, time_us: int) -> End:
-    """The end, with the status `ok`, of a span of which nothing more is known."""
+    """Return an end event with the status `ok`, for a span of which only the start is known."""
     return End(**{**msgspec.structs.asdict(start), "time_us": time_us}, started_us=start.time_us)

@@ -1,4 +1,4 @@
-"""Where in a run the caller is: in this process, in the one that started it, or in OpenTelemetry's eyes."""
+"""Finding the caller's current span: in this process, in the process that started it, or in OpenTelemetry."""
 
 import os
 import re
@@ -21,15 +21,16 @@ _TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})(
 current: ContextVar[Place | None] = ContextVar("runwatch_place", default=None)
 # In a library's daemon thread: the place that the thread got by being started in a run, or by being fed from one.
 library_thread_place: ContextVar[Place | None] = ContextVar("runwatch_library_thread_place", default=None)
-own_packages: set[str] = set()  # those that call `runwatch.run`, which may be installed like any library
-live_otel_spans: dict[int, Place] = {}  # by span id: those that are open, and that a LiveSpanProcessor reports
+# Packages that call `runwatch.run`: the user's own code, even if installed like a library.
+own_packages: set[str] = set()
+live_otel_spans: dict[int, Place] = {}  # the open spans that a LiveSpanProcessor reports, by span id
 # The runs that generators have open, by the id of the generator's frame. A web server resumes a generator in a new
 # context for each item, so `current` forgets a run that the generator began.
 generator_runs: dict[int, Place] = {}
 
 
 def here() -> Place | None:
-    """The current place by the SDK's own record. Its run may have ended."""
+    """Return the current place that the SDK itself tracks, ignoring OpenTelemetry. Its run may have ended."""
     place = current.get()
     if place is None:
         return _run_of_calling_generator() if generator_runs else None
@@ -43,12 +44,12 @@ def here() -> Place | None:
 
 
 def may_have_place() -> bool:
-    """A quick check, for code that runs mostly outside any run."""
+    """Return False if there is certainly no current place. This is cheap, for code that mostly runs outside a run."""
     return current.get() is not None or bool(live_otel_spans or generator_runs)
 
 
 def innermost() -> Place | None:
-    """The same, or a live OpenTelemetry span that has become current since."""
+    """Return `here()`, or a live OpenTelemetry span that became current after it."""
     place = here()
     if not live_otel_spans:
         return place
@@ -64,7 +65,7 @@ def innermost() -> Place | None:
 
 
 def was_current_before(otel_span: Any, place: Place | None) -> bool:
-    """Whether OpenTelemetry's span was current already when the place became so, and so is not inside it."""
+    """Whether the OpenTelemetry span was already current when `place` began, and so is not inside `place`."""
     return any(one is not None and one._otel_outer is otel_span for one in (place, current.get()))
 
 
@@ -82,13 +83,13 @@ def _langchain_span() -> Any:
 
 
 def parent() -> Place | None:
-    """The place of a span that begins now. After its run has ended, that is in the run's background run."""
+    """Return the parent for a span that begins now. If the current run has ended, that is its background run."""
     place = innermost()
     return inherited() if place is None else place._or_background()
 
 
 def for_notes() -> Place | None:
-    """The place of a log record or a snapshot. These cost nothing, so they stay with a run that has ended."""
+    """Return the place for a log record or a snapshot. These have no cost, so they may join a run that has ended."""
     place = innermost() or inherited()
     return place if place is not None and place._span_id else None
 
@@ -99,7 +100,7 @@ def is_traced() -> bool:
 
 
 def is_library_thread() -> bool:
-    """What a library uploads or traces in a daemon thread of its own is not a part of the run."""
+    """Whether the caller is in a library's own daemon thread, whose uploads and traces are not part of the run."""
     return (place := library_thread_place.get()) is not None and place is here()
 
 
@@ -116,7 +117,10 @@ def parse_traceparent(header: object) -> tuple[str, str] | None:
 
 @cache
 def inherited() -> Place | None:
-    """The span that started this process, if runwatch gave out its TRACEPARENT. Any other is only a link."""
+    """Return the span that started this process, or None unless runwatch made its TRACEPARENT.
+
+    A TRACEPARENT from any other system is recorded only as a link.
+    """
     header = os.environ.get("TRACEPARENT")
     if (ids := parse_traceparent(header)) is None or not is_sdk_span_id(ids[1]):
         return None
@@ -146,7 +150,7 @@ def membership_of(span_context: Any) -> tracestate.Membership | None:
 
 
 def activate(place: Place | None) -> None:
-    """Make it the current span. OpenTelemetry gets it as a parent too, if it has no current span of its own."""
+    """Make `place` current. It also becomes the parent for OpenTelemetry, if that has no current span of its own."""
     current.set(place)
     if "opentelemetry.trace" in sys.modules and current_otel_span() is None:
         with suppress(Exception):
@@ -168,7 +172,7 @@ def _mirror_in_otel(place: Place | None) -> None:
     trace: Any = sys.modules["opentelemetry.trace"]
     span = trace.INVALID_SPAN
     if place is not None and place._span_id:
-        # Inside a foreign trace the mirror has that trace's ids, so that another back end gets the trace whole.
+        # Inside a foreign trace the mirror span has that trace's ids, so that another back end sees an unbroken trace.
         trace_id, span_id = place._trace or (place._run_id, place._span_id)
         state = None
         if place._trace is not None:
@@ -177,7 +181,8 @@ def _mirror_in_otel(place: Place | None) -> None:
         sampled = trace.TraceFlags(trace.TraceFlags.SAMPLED)
         span = trace.NonRecordingSpan(trace.SpanContext(int(trace_id, 16), int(span_id, 16), False, sampled, state))
         span.mirrors_runwatch = True
-    # Never detached, only replaced: a token cannot be used in another task, where a generator may be closed.
+    # The context is replaced and never detached: a generator may be closed in another task, where the token for
+    # detaching cannot be used.
     sys.modules["opentelemetry.context"].attach(trace.set_span_in_context(span))
 
 

@@ -27,12 +27,13 @@ from runwatch._tracing.places import Place
 E = TypeVar("E", Start, End)
 
 EXEC_FOLDER = "_RUNWATCH_EXEC_FOLDER"
-# The first is there if the exception that ended a run went on to end its process. The second, with the id of a process
-# before it, if a run of that process failed, was not made good by another try, and so may account for the exit status.
+# Marker files for `runwatch exec`. CRASHED_FILE exists if the exception that ended a run also ended its process.
+# `<process id>.failed` exists if a run of that process failed and no retry succeeded, which may explain the exit
+# status.
 CRASHED_FILE, FAILED_SUFFIX = "crashed", ".failed"
 OPEN_RUN_SUFFIX = ".open"
 
-_MAX_LINKS = 1000  # beneath one span: a server under `runwatch exec` makes runs without end
+_MAX_LINKS = 1000  # per span, since a server under `runwatch exec` makes an unlimited number of runs
 
 _run_failures: deque[tuple[str, str]] = deque(maxlen=64)
 _failed_jobs: set[int] = set()  # hashes of the agent, user, session and input
@@ -40,7 +41,10 @@ _failed_jobs: set[int] = set()  # hashes of the agent, user, session and input
 
 class Link:
     def __init__(self, outer: Place | None, parent_run_id: str | None = None) -> None:
-        """`outer` gets the span. It is None where runwatch will hear nothing else of what is around the run."""
+        """The link span is recorded under `outer`, which is None if no link span is to be recorded.
+
+        That is so when runwatch will receive nothing else from around the run, or when `parent_run_id` is enough.
+        """
         self.parent_run_id = parent_run_id or (outer._run_id if outer else None)
         self._outer = outer
         self._file: Path | None = None
@@ -81,7 +85,7 @@ class Link:
 
 
 def link_span(root: E, outer: Place) -> E:
-    """The span that stands in the outer run for the run with this root."""
+    """Return the placeholder span that represents, in the outer run, the run with this root."""
     span = replace(
         root,
         run_id=outer._run_id,
@@ -108,7 +112,10 @@ def note_exception(exception: BaseException | None) -> None:
 
 @guarded
 def note_crash() -> None:
-    """Called at exit. An uncaught exception that ended no run is the program's own failure."""
+    """At exit, tell `runwatch exec` whether an uncaught exception came from a run.
+
+    An exception that ended no run is the program's own failure.
+    """
     crash = getattr(sys, "last_value", None)
     if crash is None or (folder := _exec_folder()) is None:
         return
@@ -134,7 +141,7 @@ def _note_outcome(root: End, folder: Path) -> None:
 
 
 def _tell_exec_of_runs(root: Start, linked: Place | None) -> None:
-    """The first run of a process makes `runwatch exec` a wrapper, even if there is a trace in between."""
+    """Link the process's first run to `runwatch exec`, even across a trace, so that its run counts as a wrapper."""
     outer = context.exec_place()
     if outer is not None and outer is not linked and not outer._links:
         outer._links += 1
@@ -142,6 +149,6 @@ def _tell_exec_of_runs(root: Start, linked: Place | None) -> None:
 
 
 def _exec_folder() -> Path | None:
-    """Returns None unless `runwatch exec` sends to the same server as this process."""
+    """Return the folder of `runwatch exec`, or None unless it sends to the same server as this process."""
     folder = os.environ.get(EXEC_FOLDER)
     return Path(folder) if folder and context.exec_place() and client.sends_to_default_server() else None

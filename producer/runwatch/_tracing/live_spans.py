@@ -87,7 +87,7 @@ class _LiveSpan(Place):
         if exception is not None and not isinstance(exception, Exception) and not is_failed:
             end.status = outcome_of(exception)
             end.error = None if end.status == "ok" else errors.describe(exception)
-        # Only the server knows which span is the agent's, so every span that a timeout cuts off has failed of it.
+        # Only the server knows which span is the agent's, so every span that a timeout cancels is marked as timed out.
         if not self._in_run and (is_failed or end.error) and exception and timeouts.has_timed_out(exception):
             end.status, end.error = "failed", timeout_error(end.error or Error())
         if self._link is not None:
@@ -123,5 +123,5 @@ def _described(span: ReadableSpan) -> dict[str, Any]:
 
 
 def _captured(attributes: Mapping[str, object] | None) -> dict[str, Any]:
-    """Each by itself, so that a long prompt does not use up the room of the token counts."""
+    """Capture each attribute under its own size limit, so that a long prompt cannot crowd out the token counts."""
     return {key: value for pair in (attributes or {}).items() for key, value in capture(dict([pair])).items()}

@@ -15,7 +15,10 @@ from runwatch._tracing.places import Place
 
 
 def _place_for_otel() -> Place | None:
-    """A trace that begins under `runwatch exec`, outside any run, stays a run of its own."""
+    """Return the place for an OpenTelemetry span or log that begins now, or None to leave it in its own trace.
+
+    A trace that begins under `runwatch exec`, outside any run, stays a run of its own.
+    """
     if context.is_library_thread() or not client.is_enabled():
         return None
     place = context.here() or context.inherited()
@@ -30,7 +33,7 @@ def _add_to_run(span: Any, parent_context: Any) -> None:
     target, ids, parent = place._or_background(), span.get_span_context(), trace.get_current_span(parent_context)
     membership = context.membership_of(ids)
     run_id = membership.run_id if membership else f"{ids.trace_id:032x}"
-    # Its parent in the trace is the right one if that began inside the current place, or was chosen by hand.
+    # Keep the span's parent in the trace if that parent began inside the current place, or was passed explicitly.
     is_outside = hasattr(parent, "mirrors_runwatch") or context.was_current_before(parent, place)
     if span.parent is not None and not is_outside:
         is_chosen = membership is not None and run_id != place._run_id and parent is not trace.get_current_span()
@@ -49,7 +52,10 @@ def _add_to_run(span: Any, parent_context: Any) -> None:
 
 @guarded
 def _go_live_under_exec(span: Any) -> None:
-    """The SDK records this program's model calls too. It has to know the trace, or each call would be in two runs."""
+    """Add a LiveSpanProcessor to a program under `runwatch exec` that exports its traces to runwatch.
+
+    The SDK records the program's model calls too. Unless it knows the trace, each call would be in two runs.
+    """
     processors = span._span_processor
     if span.parent is not None and not span.parent.is_remote:
         return

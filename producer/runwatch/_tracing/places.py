@@ -14,7 +14,7 @@ from runwatch._model.ids import new_run_id
 if TYPE_CHECKING:
     from runwatch._tracing.runs import Run
 
-_BACKGROUND_RUN_S = 600  # then another begins, since a worker may go on for months
+_BACKGROUND_RUN_S = 600  # a new background run begins after this long, since a worker may go on for months
 
 next_number = count().__next__  # tells which of two things in this process came first
 
@@ -31,7 +31,7 @@ class Work:
         self._background_since = 0.0
 
     def background(self) -> "Place":
-        """Where threads and tasks that outlive the run are recorded: in another run, which links to this one."""
+        """Return the place for threads and tasks that outlive the run: the top of a separate run that links to it."""
         if self._background is None or time.monotonic() - self._background_since > _BACKGROUND_RUN_S:
             self._background, self._background_since = Place(new_run_id(), ""), time.monotonic()
             agent = f"{self._agent} (background)"
@@ -42,9 +42,13 @@ class Work:
 
 
 class Place:
-    """One that is not a `Span` is recorded by someone else. One with no span id is the top of a background run."""
+    """A position in a run, which can be the parent of a span.
 
-    _run: "Run | None" = None  # the innermost of this process
+    A place that is not a `Span` is recorded elsewhere, such as in another process or by OpenTelemetry. A place with no
+    span id is the top of a background run.
+    """
+
+    _run: "Run | None" = None  # the innermost run around it in this process
     _work: Work | None = None
     _owner: int | None = None  # the thread or task that began the innermost run, or the live trace
     _in_run: bool = False  # whether it is inside a `runwatch.run`, in this process or another
@@ -56,7 +60,7 @@ class Place:
     _child_errors: dict[tuple[str, str], str] | None = None
     _failed_at: int | None = None  # by `next_number`: when a child last failed
     _has_recovered = False  # whether a model call has since been made, and has worked
-    _links = 0  # how many runs of their own have begun beneath it
+    _links = 0  # how many separate runs have begun beneath it
 
     def __init__(self, run_id: str, span_id: str, *, may_never_arrive: bool = False) -> None:
         self._run_id = run_id
@@ -87,19 +91,19 @@ class Place:
 
 
 class Handover(Place):
-    """It is current in a thread or task that was handed a run's work, by a queue or by a web server.
+    """The current place of a thread or task that was handed a run's work by a queue or a web server.
 
-    It knows a queue and an item by their ids.
+    Queues and items are referred to by their `id()`.
     """
 
     def __init__(self, previous: Place | None) -> None:
         super().__init__("", "")
         last = previous if isinstance(previous, Handover) else None
         self._owner = current_owner()
-        self._outer = last._outer if last else previous  # where it is when it works for no other run
+        self._outer = last._outer if last else previous  # its place when it is not working for another run
         self._otel_outer = last._otel_outer if last else None
         self.sender: Place | None = last.sender if last else None  # the place in another run for which it works
-        # The queue whose worker it is. A task that a worker starts is not one.
+        # The queue for which this thread or task is a worker. A task that a worker starts does not inherit the role.
         self.serves: int | None = last.serves if last and last._owner == self._owner else None
         self.taken: tuple[int, int] | None = None  # the queue and the item of its latest `get`
         self.awaits: int | None = None  # the queue of a `get` that has yet to return

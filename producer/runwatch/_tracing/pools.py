@@ -14,7 +14,10 @@ _POOL_MODULES = ("multiprocessing.", "concurrent.", "runwatch.")
 
 
 class _Carried:
-    """A task with the span in which it was submitted, or with none: a worker keeps nothing from task to task."""
+    """A task that runs under the span in which it was submitted, or under none.
+
+    A worker keeps no span from one task to the next.
+    """
 
     def __init__(self, function: Callable[..., Any], place: Place | None, is_library_thread: bool = False) -> None:
         self._function = function
@@ -32,7 +35,7 @@ class _Carried:
             context.activate(outside)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """To another process go only the ids."""
+        """Pickle only the ids of the place, for a task that goes to another process."""
         return _CarriedAbroad, (self._function, self._place and self._place._for_another_process())
 
 
@@ -89,7 +92,7 @@ def _patch_threading(threading: Any) -> None:
 
             def run_once() -> None:
                 with suppress(AttributeError):
-                    del thread.run  # which refers to the thread
+                    del thread.run  # this closure refers to the thread, which would make a reference cycle
                 _Carried(run, place, is_library_thread)()
 
             thread.run = run_once
@@ -99,7 +102,7 @@ def _patch_threading(threading: Any) -> None:
 def _patch_process(multiprocessing: Any) -> None:
     @wrap(multiprocessing.BaseProcess, "start")
     def start(original: Callable[..., Any], process: Any) -> Any:
-        # A forked process inherits the span anyway. A pool's worker gets one with each task.
+        # A forked process inherits the span anyway. A pool's worker gets a span with each task.
         is_ours = process._target is not None and not _module_of(process).startswith(_POOL_MODULES)
         if is_ours and (place := context.innermost()) is not None:
             process._target = _Carried(process._target, place)

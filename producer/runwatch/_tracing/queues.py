@@ -1,13 +1,13 @@
-"""Carrying the current span through `queue.Queue` and `asyncio.Queue`, so that a worker works for whoever fed it.
+"""Carrying the current span through `queue.Queue` and `asyncio.Queue`, so that a worker joins its item's run.
 
-Items are not wrapped. Each queue gets a table, by the ids of its items, of the places from which they were put.
+Items are not wrapped. Each queue gets a table that maps the id of an item to the places from which it was put.
 
-A queue may also be a pool of clients, a semaphore or a channel for replies, and whoever takes from one of those must
-stay in their own run. So only a queue's *worker* follows its items. A thread or task becomes one when it takes an item
-while it is in no open run, or takes an item that its own run gave it, as a worker that was started for that item does.
-It stops being one when it puts on the same queue, unless that is new work for another run that it is serving. The main
-thread is never a worker, nor is whoever began their own run, and a `LifoQueue`, which is how libraries pool
-connections, has none.
+A queue may also be a pool of clients, a semaphore or a channel for replies, and code that takes from one of those must
+stay in its own run. So only a queue's *worker* joins the runs of the items that it takes. A thread or task becomes a
+worker when it takes an item while it is in no open run, or takes an item that its own run queued, as a worker that was
+started for that item does. It stops being a worker when it puts an item on the same queue, unless that is new work for
+another run that it is serving. The main thread is never a worker, nor is a thread or task that began its own run. A
+`LifoQueue`, which is how libraries pool connections, has no workers.
 """
 
 import functools
@@ -78,7 +78,10 @@ def _becomes_worker(taker: Handover, sent: _Sent) -> bool:
 
 
 def _new_handover() -> Handover:
-    """Each change gets a new one, since the tasks that a worker has started share the one that was current then."""
+    """Make a new Handover current and return it.
+
+    Every change needs a new object, since the tasks that a worker has started share the one that was current then.
+    """
     handover = Handover(context.current.get() or context.here())
     context.current.set(handover)
     return handover
@@ -126,7 +129,7 @@ def _patch_asyncio_queues(module: Any) -> None:
             _new_handover().awaits = id(queue)
         return original(queue)
 
-    # It has to go on passing for a coroutine function, as `unittest.mock` asks.
+    # The wrapper must still look like a coroutine function, because `unittest.mock` checks for that.
     vars(get)["_is_coroutine"] = getattr(coroutines, "_is_coroutine", None)
     module.Queue.get = getattr(inspect, "markcoroutinefunction", lambda function: function)(get)
 

@@ -1,7 +1,7 @@
-"""The handle that `run` gives out: which run it is, its state, and its verdict.
+"""The handle that `run` returns: which run it is, its state, and its outcome.
 
-A run is its own, unless it is inside another `runwatch.run` or is given a `traceparent`. A request, a trace or a
-`runwatch exec` around it is only a link.
+A call of `runwatch.run` starts a new run, unless it is inside another `runwatch.run` or is given a `traceparent`. A
+request, a trace or a `runwatch exec` around it is recorded only as a link.
 """
 
 from collections.abc import Callable
@@ -55,7 +55,7 @@ class Run(Span):
 
     def _find_parent(self, given: Place | None) -> Place | None:
         parent = given or context.parent()
-        # A job that a worker makes a run of is not a part of the run that queued it.
+        # A run that a worker starts for a queued job is not a part of the run that queued the job.
         is_inside = parent is not None and parent._in_run and not context.is_on_behalf()
         return parent if given or (is_inside and not _is_read_beside(parent)) else None
 
@@ -110,7 +110,7 @@ class Run(Span):
             links.note_exception(exception)
 
     def _send_end(self, end: End) -> None:
-        # As with a timer that each run sets again, a chain of these would keep every run alive.
+        # Drop these references. If each run starts the next, as with a timer, they would keep every earlier run alive.
         self._states_at_errors, self._outer = {}, None
         if self._generator is not None:
             context.generator_runs.pop(self._generator, None)
@@ -121,7 +121,10 @@ class Run(Span):
             self._link.end(end)
 
     def _span_ended(self, span: Span, *, raised: bool) -> None:
-        """The state is read where an exception first leaves a span, before `finally` blocks above it tidy up."""
+        """Snapshot the state after a top-level step that changed it, and remember the state at an error.
+
+        The state is read where an exception first leaves a span, before `finally` blocks above it tidy up.
+        """
         if self._state is not None and raised:
             recent = list(self._states_at_errors.items())[-_REMEMBERED_STATES:]
             self._states_at_errors = dict([*recent, (span._span_id, self._state_at(span._error, self._state))])
@@ -154,7 +157,10 @@ def timeout_error(cancellation: Error) -> Error:
 
 
 def _is_read_beside(parent: Place | None) -> bool:
-    """Whether the caller is a generator, and the current run is another's that the same code reads in turn with it."""
+    """Whether the caller is a generator, and the current run belongs to a sibling generator.
+
+    Siblings are generators that the same code reads in turn.
+    """
     run = parent._run if parent else None
     if run is None or run._generator is None or (frame := web.calling_generator()) is None:
         return False

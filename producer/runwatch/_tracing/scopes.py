@@ -84,7 +84,7 @@ def _argument_namer(function: Callable[..., Any]) -> Callable[[tuple[Any, ...], 
 
     try:
         signature = inspect.signature(function)
-    except (TypeError, ValueError):  # some built-in functions have none
+    except (TypeError, ValueError):  # some built-in functions have no signature
         signature = inspect.signature(lambda *args, **kwargs: None)
     receiver = next((name for name in list(signature.parameters)[:1] if name in ("self", "cls")), "")
 
@@ -156,7 +156,10 @@ def _wrap_async_generator(function: Callable[..., Any], begin: _Begin) -> Callab
 
 
 def _start_unregistered(generator: AsyncGenerator[Any, Any], value: Any) -> Awaitable[Any]:
-    """The event loop closes every generator that it knows of at once. The wrapper has to close this one by itself."""
+    """Start the generator without registering it with the event loop.
+
+    The loop closes all registered generators at the same time, but this one must be closed by its wrapper.
+    """
     hooks = sys.get_asyncgen_hooks()
     sys.set_asyncgen_hooks(None, lambda generator: None)
     try:
@@ -199,7 +202,7 @@ class _Call:
 
 
 class _Active:
-    """While the decorated function's own code runs, its span is the current one; between a generator's items, not."""
+    """Makes the span current while the decorated function's own code runs, but not between a generator's items."""
 
     __slots__ = ("_call", "_outside")
 

@@ -20,7 +20,7 @@ _REMEMBERED_CHILD_ERRORS = 64
 
 _open_spans: dict[str, "Span"] = {}
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_open_spans.clear)  # they are the parent's to end
+    os.register_at_fork(after_in_child=_open_spans.clear)  # the parent process ends these spans
 
 
 class Span(Place):
@@ -33,7 +33,7 @@ class Span(Place):
     _source = ""
     _start: Start | None = None
     _error: Error | None = None
-    _outcome: Outcome | None = None  # where `_error` does not mean `failed`
+    _outcome: Outcome | None = None  # overrides the status `failed` that `_error` would imply
     _ended = False
 
     def __init__(
@@ -54,13 +54,14 @@ class Span(Place):
     def _find_parent(self, given: Place | None) -> Place | None:
         """Returns None for a span that is not to be recorded."""
         parent = given or context.parent()
-        # A plain request says little by itself, and a thread that polls would go on making them for ever.
+        # Plain HTTP requests are not recorded at the top of a background run or in a library's thread. They say little
+        # by themselves, and a thread that polls would make them for ever.
         if self._kind == "http" and parent is not None and (not parent._span_id or context.is_library_thread()):
             return None
         return parent
 
     def _as_place(self) -> Place | None:
-        """What is current inside the span."""
+        """Return the place that is current inside the span: the span itself, or the outer place if it is in no run."""
         return self if self._run_id else self._outer
 
     @guarded
@@ -80,7 +81,7 @@ class Span(Place):
     @guarded
     def _begin(self) -> None:
         name, input, attributes = self._opening
-        del self._opening  # the host's objects are not ours to keep alive
+        del self._opening  # so that the span does not keep the host's objects alive
         if not (self._run_id and client.is_enabled()):
             return
         self._start = Start(
@@ -103,7 +104,8 @@ class Span(Place):
     @guarded
     def _finish(self, exception: BaseException | None = None) -> None:
         start = self._start
-        if start is None or self._ended or self._process != os.getpid():  # a forked child unwinds them too
+        # A forked child must not end its parent's spans.
+        if start is None or self._ended or self._process != os.getpid():
             return
         self._ended = True
         _open_spans.pop(self._span_id, None)
@@ -224,7 +226,7 @@ def record_snapshot(place: Place, name: str, captured: object) -> None:
 
 
 def cancel_open_spans(error_type: str, message: str, of_runs: Sequence[Place] | None = None) -> None:
-    """For code that is not going to unwind: by default, the whole process."""
+    """End open spans as `cancelled`, for code that will not unwind: those in `of_runs`, or by default all of them."""
     spans = list(_open_spans.values())
     for span in reversed([span for span in spans if of_runs is None or span._run in of_runs]):
         span._outcome, span._error = "cancelled", Error(type=error_type, message=message)

@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 from runwatch._guard import guarded
 from runwatch._patching import Patch, wrap
 
-# The tasks that are unwinding after a timeout, each with the ids of what has expired.
+# The tasks that are unwinding after a timeout, each with the ids of the timeouts or futures that expired.
 _timed_out: WeakKeyDictionary[Any, set[int]] = WeakKeyDictionary()
 
 

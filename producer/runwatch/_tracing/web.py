@@ -31,7 +31,7 @@ streamed_runs: ContextVar[list[Place] | None] = ContextVar("runwatch_streamed_ru
 
 
 def calling_generator() -> FrameType | None:
-    """The frame of the generator that has called the SDK, if it is a generator that has."""
+    """Return the frame of the generator that called the SDK, or None if the caller is not a generator."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and not frame.f_code.co_flags & _GENERATOR_FLAGS:
         frame = frame.f_back if package_of(frame) == "runwatch" else None
@@ -54,7 +54,7 @@ def _at(place: Place | None) -> Iterator[None]:
 
 
 async def _read_at(place: Place | None, body: AsyncIterable[object]) -> AsyncIterator[object]:
-    """Only making the chunks is the run's work. Sending them is the server's."""
+    """Yield the body's chunks, with `place` current only while each is produced. Sending them is the server's work."""
     chunks, end = aiter(body), object()
     while True:
         with _at(place):
@@ -100,7 +100,7 @@ def _patch_dependencies(dependencies: Any) -> None:
 
 
 class _Watched:
-    """A context manager that notes which place another one leaves current."""
+    """Wraps a context manager, and notes which place is current after entering it."""
 
     def __init__(self, manager: Any) -> None:
         self._manager = manager
@@ -115,7 +115,10 @@ class _Watched:
 
 
 def _patch_responses(responses: Any) -> None:
-    """Starlette does not close the generator when the client hangs up. It leaves that to the garbage collector."""
+    """Keep a streamed body in its run, and cancel the body's open spans when the client hangs up.
+
+    Starlette does not close the generator then. It leaves that to the garbage collector.
+    """
     wrap(responses.StreamingResponse, "__init__")(_note_origin)
 
     @wrap(responses.StreamingResponse, "stream_response")
