@@ -7,7 +7,7 @@ from runwatch_server.errors import CommandError, require_extra
 
 def main() -> None:
     try:
-        if sys.argv[1:2] == ["exec"]:  # it runs where the agent does, so it needs no extra
+        if sys.argv[1:2] == ["exec"]:  # `exec` runs in the agent's environment, so it must need no extra
             from runwatch_server.cli.commands.execute import execute
 
             sys.exit(execute(sys.argv[2:]))

@@ -12,7 +12,7 @@ from runwatch._model.wire import as_text
 from runwatch_processors.analysis.diagnosis.verdict import Diagnosis
 from runwatch_processors.core import wording
 
-# So that no status is told by colour alone.
+# Each status has a symbol, so that none is shown by colour alone.
 MARKS = {
     "ok": "✓",
     "failed": "✕",
@@ -37,14 +37,14 @@ def milliseconds(length: float | None) -> str:
 
 
 def cost(usd: Decimal | None, unpriced_calls: int = 0) -> str:
-    """Unknown is not zero."""
+    """Format a cost. With unpriced calls it is shown as a lower bound or as "unknown", never as zero."""
     if usd is None:
         return "unknown" if unpriced_calls else ""
     return f"≥ {wording.dollars(usd)}" if unpriced_calls else wording.dollars(usd)
 
 
 def total_cost(diagnosis: Diagnosis) -> str:
-    """A run in which no model call was seen is not known to have been free."""
+    """Format a run's cost. A run with no recorded model call says so, since it is not known to have been free."""
     return cost(diagnosis.cost_usd, diagnosis.unpriced_calls) if diagnosis.llm_calls else "no model calls"
 
 
@@ -80,7 +80,7 @@ def frame_lines(diagnosis: Diagnosis) -> list[str]:
 
 
 def never_ran(diagnosis: Diagnosis) -> str:
-    """Empty if it is known that no step was left out, or if the run did not stop early."""
+    """Describe the steps that never ran. Returns "" if none was left out, or if the run did not stop early."""
     if diagnosis.never_ran:
         source = "its plan" if diagnosis.expected_from == "plan" else "its recent good runs"
         return f"{', '.join(diagnosis.never_ran)} (by {source})"
@@ -90,7 +90,7 @@ def never_ran(diagnosis: Diagnosis) -> str:
 
 
 def input_gist(diagnosis: Diagnosis) -> str:
-    """Of a prompt, the last message's words. Any other input is as it was."""
+    """Return the text of the last message if the input is a prompt, and otherwise `own_input`."""
     is_prompt = diagnosis.path and diagnosis.path[-1].kind == "llm"
     messages = split_request(parsed(diagnosis.input))[0] if is_prompt else []
     parts: list[Json] = messages[-1]["parts"] if messages else []
@@ -99,21 +99,27 @@ def input_gist(diagnosis: Diagnosis) -> str:
 
 
 def cell(value: object) -> str:
-    """A value from SQL."""
+    """Format a value from a SQL result as text."""
     if value is None or isinstance(value, str):
         return value or ""
     return format(value, "f") if isinstance(value, Decimal) else as_json(value).decode()
 
 
 def csv_line(row: Iterable[object]) -> str:
-    """Without its end. The writer quotes a line break only if it is part of its own terminator, so that has both."""
+    """Return one CSV row without a line ending.
+
+    The writer quotes a line break only if it is part of its own terminator, so the terminator has both CR and LF.
+    """
     line = io.StringIO()
     csv.writer(line, lineterminator="\r\n").writerow(map(_csv_cell, row))
     return line.getvalue().removesuffix("\r\n")
 
 
 def _csv_cell(value: object) -> str:
-    """A spreadsheet would run text that starts like a formula, and some trim it first."""
+    """Format a cell, with an apostrophe before text that starts like a formula.
+
+    A spreadsheet would run such text, and some trim leading whitespace first.
+    """
     is_formula = isinstance(value, str) and (value[:1] in ("\t", "\r") or value.lstrip().startswith(tuple("=+-@")))
     return f"'{value}" if is_formula else cell(value)
 

@@ -1,1 +1,1 @@
-"""The routes that read."""
+"""The HTTP API for reading runs and alerts, and for SQL."""

@@ -1,4 +1,4 @@
-"""The private route from which `runwatch reprice` learns what would change. The gateway takes the order itself."""
+"""The private route that tells `runwatch reprice` what would change. The request to reprice goes to the gateway."""
 
 import hashlib
 from typing import Annotated

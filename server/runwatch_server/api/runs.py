@@ -66,7 +66,7 @@ def runs_router(pool: Pool) -> APIRouter:
         """A span with its payloads."""
         return reply(find_span(Contents(pool, find(id, last)), span_id))
 
-    # Private: it is what `runwatch tail` asks.
+    # Private: `runwatch tail` polls this route.
     @router.get("/_events", include_in_schema=False)
     def events(after_us: Annotated[int | None, Query(ge=0, lt=2**63)] = None, agent: str | None = None) -> Response:
         return reply(feed(pool, after_us, agent))

@@ -23,7 +23,8 @@ def sql_router(sql: UserSql) -> APIRouter:
         """
         try:
             query = (await read_body(request, MAX_QUERY_BYTES)).decode("utf-8-sig")
-            answer = await run_in_threadpool(sql.run, query, as_arrays=rows == "arrays")  # not the gateway's pool
+            # Not the thread pool in which the gateway parses.
+            answer = await run_in_threadpool(sql.run, query, as_arrays=rows == "arrays")
             return Response(answer, media_type="application/x-ndjson")
         except UnicodeDecodeError:
             raise HttpError(400, "The query is not UTF-8.") from None

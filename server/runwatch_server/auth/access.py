@@ -1,7 +1,8 @@
 """Who may write, and who may read.
 
-A side that has keys lets in whoever shows one. A side that has none relies on where it listens; but any web page can
-make a browser call localhost, so there a request must also be addressed to us, and not come from another site.
+There are two sides, writing and reading. A side that has keys admits any request with one of them. A side that has no
+keys relies on the address on which it listens. But any web page can make a browser call localhost, so such a side also
+checks that a request's Host header names this server, and that the request does not come from another site.
 """
 
 import hashlib
@@ -39,7 +40,10 @@ class Keys:
         return _is_among(_digest(key), self._digests)
 
     def new_session(self, key: str) -> str:
-        """Every replica can check it, it does not hold the key, and it ends when the key is withdrawn."""
+        """Return a signed session cookie.
+
+        Every replica can verify it, it does not contain the key, and it stops working when the key is withdrawn.
+        """
         ends = str(int(time.time()) + SESSION_S)
         return f"{ends}.{_signature(_digest(key), ends).decode()}"
 
@@ -50,14 +54,14 @@ class Keys:
 
 
 class Policy(Struct, frozen=True, kw_only=True):
-    keys: dict[Side, Keys]  # of the sides that the role serves
+    keys: dict[Side, Keys]  # only for the sides that this role serves
     is_loopback: bool
-    hosts: Sequence[str]  # that the user has named
+    hosts: Sequence[str]  # from RUNWATCH_ALLOWED_HOSTS
     public_host: str
 
     def check(self, request: Request) -> None:
-        """Raises HttpError."""
-        path = request.scope["path"]  # as it is routed. `request.url` is built from the Host header
+        """Raise HttpError unless the request is allowed."""
+        path = request.scope["path"]  # the path that is routed; `request.url` is built from the Host header
         side: Side = "write" if path.startswith("/v1/") else "read"
         if not (keys := self.keys.get(side)):
             if not (path in _PROBES and any(self.keys.values())):
@@ -84,7 +88,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     def _check_host(self, request: Request) -> None:
         host = _name_of(request.headers.get("host", "localhost"))
         try:
-            # Only a name can be made to point here by someone else.
+            # An attacker can point a host name at this server (DNS rebinding), but not an IP address.
             is_ours = ipaddress.ip_address(host).is_loopback or not self.is_loopback or host == "0.0.0.0"
         except ValueError:
             is_ours = host == "localhost" or not (self.is_loopback or self.hosts)
@@ -98,14 +102,15 @@ class Policy(Struct, frozen=True, kw_only=True):
             headers.get("host"),
             self.public_host or None,
         )
-        # A picture's request has no Origin. A link from a chat may lead here.
+        # A request for an embedded image has no Origin header, so Sec-Fetch-Site is checked too. Opening a page from
+        # another site, as by a link in a chat, is allowed.
         is_embedded = headers.get("sec-fetch-site", "none") not in ("none", "same-origin")
         if is_foreign or (is_embedded and headers.get("sec-fetch-dest") != "document"):
             raise HttpError(403, "A page of another site may not call runwatch without a key.")
 
 
 class Gate:
-    """Middleware."""
+    """ASGI middleware that turns away the requests that the policy does not allow."""
 
     def __init__(self, app: ASGIApp, policy: Policy) -> None:
         self._app = app

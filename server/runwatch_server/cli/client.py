@@ -1,4 +1,4 @@
-"""How the commands that read reach the API."""
+"""The HTTP client with which the commands call the API."""
 
 import json
 import os
@@ -21,12 +21,12 @@ _TIMEOUT_S = 90
 
 
 class Unreachable(CommandError):
-    """A later try may work."""
+    """The server did not answer or is unavailable. A later try may work."""
 
 
 class Api:
     def __init__(self, url: str | None = None, key: str | None = None, variable: str = "RUNWATCH_API_URL") -> None:
-        """`variable` is the one that messages tell the user to set."""
+        """`variable` is the environment variable that error messages tell the user to set."""
         self._variable = variable
         url = url or os.environ.get("RUNWATCH_API_URL") or os.environ.get("RUNWATCH_URL") or DEFAULT_URL
         if not url.startswith(("http://", "https://")) or "@" in url:
@@ -36,7 +36,7 @@ class Api:
         if not (key.isascii() and key.isprintable()):
             raise CommandError("RUNWATCH_API_KEY or RUNWATCH_KEY is wrong: it must be printable ASCII.")
         self._headers = {"Authorization": f"Bearer {key}"} if key else {}
-        self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))  # directly, as the SDK goes
+        self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))  # ignore proxies, as the SDK does
 
     def sql_lines(self, query: str) -> bytes:
         """One JSON object a line, exactly as the server wrote it."""

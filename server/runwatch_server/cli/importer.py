@@ -20,7 +20,7 @@ from runwatch_server.cli.terminal import printable
 from runwatch_server.errors import CommandError
 
 _REQUEST_BYTES = 2**20
-_LIVE_FOR_US = 60 * 10**6  # a followed line that is older than this was there before we came
+_LIVE_FOR_US = 60 * 10**6  # with --follow, lines from more than this long before we started are imported as history
 _POLL_S = 0.2
 _TRIES = 4
 

@@ -47,7 +47,7 @@ class Source:
         return self.size is not None and self._path is not None and not self.fault
 
     def batches(self) -> Iterator[list[bytes]]:
-        """The whole lines that there are now, as they come."""
+        """Yield the complete lines that are available now, in batches as they are read."""
         if self.can_grow and self._was_rewritten():
             self._raw.close()
             self._open()
@@ -61,7 +61,7 @@ class Source:
                 self._unfinished.clear()
 
     def last_line(self) -> list[bytes]:
-        """What follows the last line end, once no more will come."""
+        """Return the final line if it has no line ending. Call this only when no more data will come."""
         return self._lines(b"")
 
     def reopen_if_rotated(self) -> None:
@@ -74,7 +74,10 @@ class Source:
             self._open()
 
     def _was_rewritten(self) -> bool:
-        """It may have been emptied and have grown past our place again since the last look."""
+        """Whether the file was truncated or overwritten since the last check.
+
+        Its first bytes are compared too, since it may have been emptied and then grown past our position.
+        """
         head = os.pread(self._raw.fileno(), _HEAD_BYTES, 0)
         is_same, self._head = head.startswith(self._head), head
         return not is_same or os.fstat(self._raw.fileno()).st_size < self.position

@@ -1,4 +1,4 @@
-"""Agents' text on a terminal, where it must stay text. In a pipe there is no colour, and no line is folded."""
+"""Printing agents' text so that it cannot control the terminal. In a pipe there is no colour and no wrapping."""
 
 import sys
 import unicodedata
@@ -18,7 +18,10 @@ _STYLES = {"ok": "green", "failed": "red", "lost": "yellow", "running": "cyan"}
 
 
 def printable(text: str, keep: str = "\n\t") -> str:
-    """Escape sequences would move the cursor, set the title or write to the clipboard, so they are shown instead."""
+    """Return the text with control characters escaped, except those in `keep`.
+
+    Escape sequences could otherwise move the cursor, set the title or write to the clipboard.
+    """
     if text.isprintable():
         return text
     return "".join(
@@ -30,7 +33,7 @@ def printable(text: str, keep: str = "\n\t") -> str:
 
 
 def line(text: str, style: str = "", longest: int = 200) -> Text:
-    """On one line, so that it cannot pass for lines of ours."""
+    """Return the text as one printable line, cut to `longest`, so that it cannot imitate runwatch's own output."""
     return Text(printable(text if len(text) <= longest else text[: longest - 1] + "…", keep=""), style)
 
 
@@ -82,7 +85,7 @@ def print_csv(names: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 def print_json(lines: bytes) -> None:
-    """JSON escapes the commonest control characters, but a terminal obeys others too."""
+    """Print JSON lines. On a terminal, also escape the control characters that JSON leaves and a terminal obeys."""
     text = lines.decode()
     if sys.stdout.isatty():
         text = "".join(f"\\u{ord(c):04x}" if c in _BIDI_CONTROLS or "\x7f" <= c <= "\x9f" else c for c in text)

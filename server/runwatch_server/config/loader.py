@@ -19,7 +19,7 @@ _Model = TypeVar("_Model", bound=BaseModel)
 
 
 class ConfigError(ValueError):
-    """For a model's validator to raise. `key` leads from the model to the fault."""
+    """An error for a Pydantic validator to raise. `key` is the path from the model to the wrong value."""
 
     def __init__(self, message: str, *key: str | int) -> None:
         super().__init__(message)
@@ -49,7 +49,11 @@ class _Loader(yaml.BaseLoader):
 
 
 def read_file(path: Path, model: type[_Model], stand_ins: Mapping[str, str]) -> _Model:
-    """In a section that `stand_ins` names, only the entries' names are read. Each gets that YAML as its value."""
+    """Read and validate a YAML file, or raise CommandError.
+
+    `stand_ins` maps the name of a section to placeholder YAML. In such a section only the entries' names are read, and
+    each entry gets the placeholder as its value.
+    """
     try:
         with path.open("rb") as file:
             if len(data := file.read(_MAX_FILE_BYTES + 1)) > _MAX_FILE_BYTES:

@@ -254,7 +254,7 @@ class Config(_Section):
         return PriceBook({model: [entry.price() for entry in entries] for model, entries in self.prices.items()})
 
     def active_rules(self) -> list[Rule]:
-        """The defaults, as the file changes them, and the file's own."""
+        """Return the enabled rules: the built-in ones with the file's changes, and those that the file adds."""
         entries = {rule.name: RuleConfig(name=rule.name) for rule in DEFAULT_RULES} | {r.name: r for r in self.rules}
         return [entry.rule(self.notify) for entry in entries.values() if entry.enabled]
 
@@ -264,5 +264,5 @@ def read_config(path: Path | None) -> Config:
 
 
 def read_rules(path: Path) -> list[Rule]:
-    """For whoever sends nothing, and so need not have the channels' secrets."""
+    """Read the rules without the channels' settings, so that a command that sends nothing needs no secrets."""
     return read_file(path, Config, {"channels": "{type: webhook, url: 'http://unused.invalid'}"}).active_rules()

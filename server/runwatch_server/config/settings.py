@@ -98,7 +98,7 @@ class Settings(BaseSettings):
         return Address.of_server(self.clickhouse, self.clickhouse_user, self.clickhouse_password)
 
     def reader_address(self) -> Address | None:
-        """As the read-only user, if there is one."""
+        """Return the ClickHouse address with the read-only user's credentials, or None if there is no such user."""
         if not self.clickhouse_reader_user:
             return None
         parts = urlsplit(self.clickhouse)
@@ -106,7 +106,7 @@ class Settings(BaseSettings):
         return Address.of_server(anonymous, self.clickhouse_reader_user, self.clickhouse_reader_password)
 
     def policy(self, address: str, *sides: Side) -> Policy:
-        """For a role that listens at this IP address, and serves these sides."""
+        """Return the access policy for a role that listens at this IP address and serves these sides."""
         if set(self.write_keys) & set(self.read_keys):
             raise CommandError(
                 "A key is in both RUNWATCH_WRITE_KEYS and RUNWATCH_READ_KEYS, so agents could read. Use two."

@@ -37,7 +37,7 @@ _INTERMISSION_S = 5
 
 
 def show(*, once: bool, port: int | None) -> None:
-    """On a server of its own."""
+    """Run the demo on a temporary server of its own."""
     with tempfile.TemporaryDirectory(prefix="runwatch-demo-") as folder:
         # The demo is to work the same whatever the user has set up for their own agents.
         env = {name: value for name, value in os.environ.items() if not name.startswith("RUNWATCH_")}
@@ -55,7 +55,10 @@ def show(*, once: bool, port: int | None) -> None:
 
 
 def show_remotely(*, once: bool) -> None:
-    """On the deployment that the environment names. It plays again and again, so that dashboards have rates to show."""
+    """Run the demo on the deployment that the environment names.
+
+    Unless `once` is set it repeats, so that dashboards have rates to show.
+    """
     api = Api()
     doctor()  # an agent that cannot deliver spools in silence, so a wrong address or key would be a long wait
     ui_url = os.environ.get("RUNWATCH_PUBLIC_URL", "").rstrip("/") or api.url
@@ -70,7 +73,7 @@ def show_remotely(*, once: bool) -> None:
 def _agent_settings(folder: str) -> dict[str, str]:
     return {
         "RUNWATCH_HEARTBEAT_SECONDS": _HEARTBEAT_S,
-        "RUNWATCH_CAPTURE_CONTENT": "true",  # no loop is seen without it
+        "RUNWATCH_CAPTURE_CONTENT": "true",  # loop detection needs the content
         "RUNWATCH_SPOOL_DIR": f"{folder}/spool",
         "no_proxy": "127.0.0.1",
     }
@@ -122,7 +125,7 @@ def _server(env: dict[str, str], folder: str, port: int) -> Iterator[str]:
 
 @contextmanager
 def _agent(env: dict[str, str]) -> Iterator[tuple["subprocess.Popen[str]", str]]:
-    """The process, and the id of its run."""
+    """Start the agent, and yield its process and the id of its run."""
     command = [sys.executable, "-P", str(Path(__file__).with_name("chronos.py"))]
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as agent:
         try:
@@ -135,7 +138,7 @@ def _agent(env: dict[str, str]) -> Iterator[tuple["subprocess.Popen[str]", str]]
 
 
 def _rows(api: Api, run_id: str, query: str, failure: str, hint: str) -> list[dict[str, Any]]:
-    """Waits until there are some."""
+    """Poll the query until it has rows, and return them. Raises CommandError if none come in time."""
     deadline = time.monotonic() + _PATIENCE_S
     while not (answer := api.sql(query.replace("RUN", f"'{run_id}'")))[1]:
         if time.monotonic() > deadline:

@@ -47,7 +47,8 @@ class EmbeddedLog:
         self._has_work.set()
 
     async def write(self) -> None:
-        writer = ThreadPoolExecutor(1, "runwatch-writer")  # its own, so that it never queues behind anything
+        # A dedicated thread, so that writes never wait for other work.
+        writer = ThreadPoolExecutor(1, "runwatch-writer")
         while await self._has_work.wait():
             self._has_work.clear()
             waiting, self._waiting = self._waiting, []
@@ -95,5 +96,5 @@ class EmbeddedLog:
             self._pipeline.repair(_PARTITION)
         except Unavailable:
             raise
-        except Exception:  # it would fail each time, and one run must not keep all the others out
+        except Exception:  # a retry would fail too, and one bad run must not block all the others
             log.exception("Cannot conclude the runs of the last commit")

@@ -28,7 +28,7 @@ from runwatch_sinks.topics import Topics
 
 log = logging.getLogger(__name__)
 
-_READY_FOR_S = 5  # after Kafka last took a record; there is a tick each second
+_READY_FOR_S = 5  # how long the gateway stays ready after Kafka last took a record; a tick is sent each second
 
 
 class KafkaLog:
@@ -62,7 +62,7 @@ class KafkaLog:
             await self._deliver([{"partition": n, "key": REPRICE_KEY, "value": value} for n, value in orders.items()])
 
     async def _deliver(self, records: Sequence[dict[str, Any]]) -> None:
-        if reason := self.why_not_ready():  # at once, and not after a timeout for which the sender may not wait
+        if reason := self.why_not_ready():  # fail at once, since the sender may not wait for the delivery timeout
             raise Unavailable(reason)
         if (error := await self._produce(records)) is not None:
             raise Unavailable(f"Kafka at {self._topics.cluster} did not take the events: {error}.")
@@ -75,7 +75,7 @@ class KafkaLog:
 
     async def poll(self) -> None:
         """Run the producer's callbacks."""
-        poller = ThreadPoolExecutor(1, "runwatch-poller")  # its own, so that it never queues behind parsing
+        poller = ThreadPoolExecutor(1, "runwatch-poller")  # a dedicated thread, so that polling never waits for parsing
         while True:
             try:
                 await asyncio.get_running_loop().run_in_executor(poller, self._producer.poll, 0.5)

@@ -34,10 +34,10 @@ class EventLog(Protocol):
         """Return once all of it is stored, or raise Unavailable."""
 
     async def reprice(self, order: Repricing) -> None:
-        """Return once the order will be carried out, or raise Unavailable."""
+        """Return once the repricing request is certain to be carried out, or raise Unavailable."""
 
     def tick(self, *, after_refusal: bool) -> None:
-        """Note in every partition that agents can be heard now. Does not block."""
+        """Write a tick to every partition, which records that the gateway is reachable now. Does not block."""
 
 
 class Gateway:
@@ -54,7 +54,7 @@ class Gateway:
 
     async def keep_time(self) -> None:
         while True:
-            # An agent that was turned away could not be heard, and its silence must not count.
+            # After a refused request, an agent's silence is not its own fault and must not make its run `lost`.
             self._log.tick(after_refusal=self._has_refused)
             self._has_refused = False
             await asyncio.sleep(TICK_S)

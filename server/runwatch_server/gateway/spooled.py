@@ -1,4 +1,4 @@
-"""What agents on this machine left in the spool while `runwatch up` was off."""
+"""Ingesting the events that agents on this machine left in the spool while `runwatch up` was off."""
 
 import logging
 

@@ -1,1 +1,1 @@
-"""The routes, and serving them."""
+"""What the roles' HTTP servers share: the app, request bodies, replies, errors and listening."""

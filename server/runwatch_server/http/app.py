@@ -1,4 +1,4 @@
-"""What every role serves."""
+"""The FastAPI app of every role, with its health probes, metrics, error handling and access checks."""
 
 import asyncio
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""What can go wrong in a route, as a status and a sentence."""
+"""Converting the errors that a route may raise to an HTTP status and a message."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,7 +12,7 @@ from runwatch_sinks.clickhouse.connection import QueryFailed
 from runwatch_sinks.clickhouse.queries.runs import AmbiguousRun, NoSuchRun
 
 EXPECTED = (HttpError, Unavailable, NoSuchRun, RequestValidationError, HTTPException)
-_TOO_COSTLY = (159, 241, 396)  # time, memory, rows
+_TOO_COSTLY = (159, 241, 396)  # ClickHouse's error codes for exceeding the limits on time, memory and rows
 
 
 def as_http_error(error: Exception) -> HttpError:

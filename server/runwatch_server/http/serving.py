@@ -18,7 +18,7 @@ _SHUTDOWN_S = 15
 
 
 def resolve(host: str) -> str:
-    """The IP address that listening on `host` comes to."""
+    """Return the IP address to which `host` resolves for listening."""
     try:
         return str(
             socket.getaddrinfo(host or "0.0.0.0", 0, socket.AF_INET6 if ":" in host else socket.AF_INET)[0][4][0]

@@ -1,4 +1,4 @@
-"""What a processor does besides its events: judging windows, delivering alerts, and deleting what has expired."""
+"""A processor's background jobs: evaluating window rules, delivering alerts, and deleting expired data."""
 
 import logging
 import math
@@ -30,7 +30,10 @@ Round = Callable[[], float]
 
 
 class BackgroundJobs:
-    """Each has a thread and a connection of its own. All but sharing our clocks fall to the owner of partition 0."""
+    """Runs each job with a thread and a ClickHouse connection of its own.
+
+    Every processor shares its partitions' clocks. Only the owner of partition 0 does the other work.
+    """
 
     def __init__(self, address: Address, config: Config, pipeline: Pipeline, metrics: Metrics) -> None:
         self._address = address
@@ -75,7 +78,8 @@ class BackgroundJobs:
         def do_round() -> float:
             nonlocal judged_at
             began, clocks = time.monotonic(), self._pipeline.clocks
-            # Only time has passed, and a laptop should be left in peace. With more partitions, others may have news.
+            # If nothing has changed, evaluate less often, to spare a laptop. With several partitions we cannot tell,
+            # since another processor may have new data.
             is_idle = partitions == 1 and self._pipeline.changed_at < judged_at - _ROUND_S
             if is_idle and began < judged_at + _IDLE_ROUND_S:
                 return _ROUND_S
@@ -102,7 +106,7 @@ class BackgroundJobs:
             if 0 not in self._pipeline.clocks:
                 not_ours_at = time.monotonic()
                 return _NOT_OURS_S
-            # A message that was begun may still be on its way from the last owner.
+            # The previous owner of partition 0 may still be sending a message, so wait before resending.
             return dispatcher.deliver(may_resend=not has_peers or time.monotonic() - not_ours_at >= _IN_FLIGHT_S)
 
         return do_round

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from runwatch._model.masking import mask_text
 
-# What a service says of itself, without a level or a time unless the log is JSON.
+# The logger for a service's status messages, which have no level or time unless the log is JSON.
 news = logging.getLogger("runwatch_server")
 
 
@@ -25,7 +25,7 @@ def configure() -> None:
 
 
 class _WithoutRepeats(logging.Filter):
-    """While a broker is away, aiokafka says so a hundred times a second. Once a minute will do."""
+    """Lets each aiokafka message through once a minute. While a broker is down, it logs a hundred a second."""
 
     def __init__(self) -> None:
         self._minute, self._said = 0, set[str]()

@@ -79,7 +79,7 @@ def as_command_errors() -> Iterator[None]:
 
 @contextmanager
 def lock_folder(folder: Path) -> Iterator[Address]:
-    """The engine in a data folder, which belongs to one process."""
+    """Lock a data folder, which only one process may use, and yield the address of its embedded ClickHouse."""
     require_extra("local")
     from filelock import FileLock, Timeout
 

@@ -127,7 +127,7 @@ def run_api(settings: Settings, config: Config, host: str, port: int) -> None:
     if reader is None:
         news.warning("Users' SQL runs as runwatch's own ClickHouse user. Set RUNWATCH_CLICKHOUSE_READER_USER.")
     else:
-        Connection(reader).close()  # so that a wrong password is told now
+        Connection(reader).close()  # so that a wrong password is reported at start-up
 
     def why_not_ready() -> str:
         try:
@@ -173,7 +173,8 @@ def _readers(
 
 
 def _begin(role: str, listener: socket.socket, more: str = "") -> None:
-    # A batch allocates millions of objects and hardly a cycle, and the collector would walk the cache for each.
+    # Collect garbage rarely. A batch allocates millions of objects but hardly any cycles, and the collector would
+    # otherwise walk the run cache for each batch.
     gc.freeze()
     gc.set_threshold(100_000)
     # A thread that is back from ClickHouse or the disk would otherwise wait 5 ms for the interpreter, each time.

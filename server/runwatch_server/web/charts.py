@@ -7,8 +7,8 @@ from itertools import pairwise
 from typing import Literal, NamedTuple
 
 _TICKS = 4
-_GAP = 0.2  # of a column's width
-_THINNEST = 1.5  # so that one failure among thousands of runs shows
+_GAP = 0.2  # as a fraction of a column's width
+_THINNEST = 1.5  # the least height of a bar, so that one failure among thousands of runs shows
 
 
 class Series(NamedTuple):

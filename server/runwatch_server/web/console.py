@@ -75,7 +75,7 @@ def add_routes(router: APIRouter, pool: Pool, sql: UserSql) -> None:
             raise HttpError(400, f"The query was refused: {error}") from None
         table = "".join(f"{csv_line(_decode(line))}\r\n" for line in io.BytesIO(answer))
         headers = HEADERS | {"Content-Disposition": 'attachment; filename="runwatch.csv"'}
-        # Without the mark, Excel does not take it for UTF-8.
+        # Without a byte order mark, Excel does not read the file as UTF-8.
         return Response(table.encode("utf-8-sig"), headers=headers, media_type="text/csv")
 
 

@@ -1,4 +1,4 @@
-"""A model call as a shell command that makes it again."""
+"""Building a curl command that repeats a recorded model call."""
 
 import json
 import re
@@ -37,7 +37,7 @@ class _Api(NamedTuple):
 
 
 def as_curl(span: SpanReport) -> str:
-    """Returns a shell comment for a call that cannot be made again from what was recorded."""
+    """Return the curl command, or a shell comment if the call cannot be repeated from what was recorded."""
     messages, params = split_request(parsed(span.input))
     if isinstance(given := parsed(span.params), dict):
         params |= given
@@ -63,7 +63,10 @@ def as_curl(span: SpanReport) -> str:
 
 
 def _key_header(api: _Api, url: str, sent_headers: Json) -> str:
-    """The address is the agent's text, so the key to a provider's account goes to that provider alone."""
+    """Return the header that carries the API key, as a shell variable.
+
+    The URL comes from the agent and is not trusted, so a provider's own key is used only for that provider's host.
+    """
     host = re.sub(r"^bedrock-runtime\.[a-z]{2}(-[a-z]+)+-\d\.", "bedrock-runtime.us-east-1.", url.split("/")[2])
     if host == urlsplit(api.url).netloc:
         return f"{api.key_header}${api.key_variable}"

@@ -71,7 +71,10 @@ def add_routes(router: APIRouter, pool: Pool) -> None:
 
 
 def _exchange(turn: Turn) -> tuple[list[Message], list[Message]]:
-    """What was newly asked, and the answer. A prompt repeats the turns before it."""
+    """Return a turn's new user message and its answer.
+
+    Only the last user message is taken, since a prompt repeats the earlier turns.
+    """
     own_words = turn.root_input and not turn.root_input.startswith(("{", "["))
     asked = payloads.prompt(turn.root_input if own_words else turn.first_prompt or turn.root_input)
     from_user = [message for message in asked if message["role"] == "user"]

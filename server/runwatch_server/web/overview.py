@@ -25,7 +25,8 @@ from runwatch_sinks.clickhouse.queries.overview import Buckets, Overview, Tally,
 PERIODS = ("1h", "6h", "24h", "7d", "30d", "90d")
 _WIDTHS_MIN = (1, 2, 5, 10, 30, 60, 180, 360, 720, 1440, 2880, 10_080)
 _MAX_BUCKETS = 60
-_STACKED = ("failed", "lost", "cancelled", "partial", "running", "ok")  # failures on the axis, where they compare
+# Failures are at the bottom of each bar, where they are easy to compare.
+_STACKED = ("failed", "lost", "cancelled", "partial", "running", "ok")
 _NAMED = 5  # agents or models in a chart
 _LISTED = 6
 
@@ -72,14 +73,14 @@ def add_routes(router: APIRouter, pool: Pool, ingest_url: str) -> None:
 
 
 def _period_reaching(latest: datetime, until: datetime, now: datetime) -> str:
-    """A day, unless all the runs are older, as imported ones may be."""
+    """Return the default period: a day, or longer if all the runs are older than that, as imported ones may be."""
     reached = min(latest, until - timedelta(seconds=1))
     days = min((now - reached).days + 30, (now - EARLIEST).days)
     return next((period for period in PERIODS[2:] if instant(period, now) < reached), f"{days}d")
 
 
 def _buckets(since: datetime, until: datetime, offset_minutes: str) -> Buckets:
-    """They begin on the reader's own hours and days."""
+    """Divide the period into buckets that are aligned to the hours and days of the reader's time zone."""
     widths = (timedelta(minutes=minutes) for minutes in _WIDTHS_MIN)
     fitting = (width for width in widths if (until - since) / width <= _MAX_BUCKETS)
     width = next(fitting, timedelta(days=math.ceil((until - since).days / _MAX_BUCKETS)))
@@ -89,7 +90,7 @@ def _buckets(since: datetime, until: datetime, offset_minutes: str) -> Buckets:
 
 
 def _columns(buckets: Buckets, since: datetime, until: datetime | None) -> list[tuple[datetime, datetime, Any]]:
-    """Each one's start and end, and the end of the runs that it counts."""
+    """Return each column's start, its end, and the `until` for the link to its runs, which may be None."""
     starts = [buckets.first + number * buckets.width for number in range(buckets.number)]
     limits = [*starts[1:], until]
     return [(max(start, since), start + buckets.width, limit) for start, limit in zip(starts, limits, strict=True)]

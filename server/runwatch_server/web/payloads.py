@@ -1,4 +1,4 @@
-"""Payloads made fit for a page: of any size or shape, and whatever they hold, they stay text."""
+"""Rendering payloads of any size or shape on a page. Their content is always shown as text, never as markup."""
 
 import re
 from itertools import count
@@ -50,14 +50,14 @@ def reply(payload: str) -> list[Message]:
 
 
 def image(part: dict[str, Json]) -> str:
-    """The address of a part that is a picture. One that is only linked to is never fetched."""
+    """Return a data: URL for a part that holds an image, and otherwise "". A linked image is never fetched."""
     data = part.get("content")
     is_image = part.get("mime_type") in _IMAGE_TYPES and isinstance(data, str) and re.fullmatch(r"[\w+/]+=*", data)
     return f"data:{part['mime_type']};base64,{data}" if is_image else ""
 
 
 def changed_words(before: str, after: str) -> list[tuple[changes.Side, str]]:
-    """With long stretches that are the same left out."""
+    """Return a word-level diff of two texts, in which long unchanged stretches are shortened."""
     before, after = _folded(before), _folded(after)
     stretches = changes.words(before, after)
     shared = sum(len(words) for side, words in stretches if side == "both")

@@ -61,7 +61,7 @@ def url(path: str, **parameters: object) -> str:
 
 
 class PageRoute(APIRoute):
-    """What goes wrong is shown as a page."""
+    """A route whose expected errors are shown as an HTML page."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
@@ -77,7 +77,10 @@ class PageRoute(APIRoute):
 
 
 class BrowsersRoute(PageRoute):
-    """Other clients, and an address that only has a slash too many, are left to the router."""
+    """A route that matches only requests for HTML.
+
+    Other clients, and paths with a trailing slash, are left to the router's own handling.
+    """
 
     def matches(self, scope: Scope) -> tuple[Match, Scope]:
         wants_page = scope["type"] == "http" and "text/html" in Request(scope).headers.get("accept", "")
@@ -101,7 +104,7 @@ def _is_instant(cell: object) -> bool:
 
 
 def _time(time: datetime | int | str, form: str = "full") -> Markup:
-    """times.js puts it into the reader's zone."""
+    """Return a <time> element in UTC, which times.js converts to the reader's time zone."""
     time = moment(time) if isinstance(time, int) else datetime.fromisoformat(time) if isinstance(time, str) else time
     return Markup('<time datetime="{}" data-form="{}">{}</time>').format(_iso(time), form, f"{time:%F %T} UTC")
 
@@ -111,7 +114,7 @@ def _digest(name: str) -> bytes:
 
 
 def _offline_policy(styles: list[str], scripts: list[str]) -> str:
-    """For a page that holds these files itself."""
+    """Return the Content-Security-Policy for an exported page that has these styles and scripts inline."""
 
     def hashes(names: list[str]) -> str:
         return " ".join(f"'sha256-{base64.b64encode(_digest(name)).decode()}'" for name in names)

@@ -1,4 +1,4 @@
-"""A prompt, taken back from our one form to the fields that each API has for it."""
+"""Converting a prompt from runwatch's common message form back to each API's request fields."""
 
 from collections.abc import Callable
 
@@ -153,7 +153,7 @@ def interactions(messages: list[Message]) -> Body:
 
 
 def _turns(messages: list[Message], model: str, field: str, convert: Callable[[Body], Body]) -> tuple[str, list[Body]]:
-    """For an API that keeps the system's words apart, and has only two roles."""
+    """Return the system prompt and the other messages, for an API that separates them and has only two roles."""
     return words([message for message in messages if message["role"] == "system"]), [
         {
             "role": model if message["role"] == "assistant" else "user",

@@ -132,7 +132,7 @@ def _states(contents: Contents, limit: int, offset: int) -> list[StateChange]:
 
 
 def _details(spans: Iterator[SpanReport]) -> Iterator[tuple[str, Markup]]:
-    """Once the file is full, only those of the spans that did not end well."""
+    """Yield each span's id and HTML. Past the export's size limit, only spans that are not `ok` are included."""
     room = _MAX_EXPORTED["characters"]
     for span in spans:
         if room > 0 or (span.status != "ok" and room > -_MAX_EXPORTED["characters"]):
@@ -142,7 +142,10 @@ def _details(spans: Iterator[SpanReport]) -> Iterator[tuple[str, Markup]]:
 
 
 def _stretches(found: Comparison) -> list[_Stretch]:
-    """Numbered steps to show, each stretch with the number of those after it that are left out."""
+    """Group the steps into stretches of the same state.
+
+    Each stretch is the number of steps left out after it, and the steps to show with their indexes.
+    """
     stretches: list[_Stretch] = []
     room = _MAX_SHOWN_STEPS
     for _, alike in groupby(enumerate(found.steps), lambda item: item[1].state):

@@ -11,7 +11,7 @@ _TICKS = 2
 
 
 def waterfall(tree: Tree) -> dict[str, Any]:
-    """A row is an array, since names for its fields would be most of a long run's bytes."""
+    """Return the waterfall's data. Each row is an array, since field names would be most of a long run's bytes."""
     run = tree.run
     first_us = min((span.started_us for span in tree.spans.values()), default=0)
     length_us = max(max(map(tree.end_us, tree.spans.values()), default=0) - first_us, 1)

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from runwatch_processors.core.rules.rule import Rule
     from runwatch_server.config.schema import Config
 
-# What runs and calls have, and so what a rule may be thought to choose by.
+# Fields of runs and calls that a user may expect a rule to filter or group by, although it cannot.
 _NOT_LABELS = ("model", "provider", "tool", "status", "version", "user_id", "session_id", "service", "name", "labels")
 
 app = typer.Typer(no_args_is_help=True, help="List alerts, check the rules, and try them on history.")
@@ -100,7 +100,7 @@ def _warn(warnings: Iterable[str]) -> None:
 
 
 def _doubts(config: "Config") -> Iterator[str]:
-    """What is valid, and probably not what was meant."""
+    """Yield a warning for each setting that is valid, but probably not what was meant."""
     rules = config.active_rules()
     for rule in rules:
         for key in rule.label_keys:
@@ -112,7 +112,10 @@ def _doubts(config: "Config") -> Iterator[str]:
 
 
 def _about_label(key: str) -> str:
-    """Any text can name a label, so a near miss is never refused."""
+    """Return advice for a label name that looks like a mistake, or "".
+
+    Any text can name a label, so a near miss is never an error.
+    """
     from runwatch_processors.core.rules.rule import RUN_FIELDS
 
     word = key.lower()

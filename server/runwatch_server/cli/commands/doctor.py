@@ -1,4 +1,4 @@
-"""`runwatch doctor`: a probe goes the way that an agent's events go, and is looked for at the other end."""
+"""`runwatch doctor`: sends a probe event along the path of an agent's events, and checks that it is stored."""
 
 import os
 import secrets

@@ -1,7 +1,8 @@
-"""`runwatch exec`: an unchanged program as a run. This process owns the root, and so outlives whatever kills it.
+"""`runwatch exec`: records an unchanged program as a run.
 
-A program that makes runs of its own keeps them. The run of this process is then only a wrapper, which fails only of
-what none of those runs accounts for.
+This process owns the root span, so it can end the run however the program dies. A program that makes runs of its own
+keeps them as separate runs. This process's run is then only a wrapper, which fails only when none of those runs
+explains the program's failure.
 """
 
 import argparse
@@ -84,7 +85,8 @@ def _run(command: list[str], environment: dict[str, str]) -> tuple[int, str, int
     copier.start()
     code = child.wait()
     copier.join(1)
-    if copier.is_alive():  # a process that it left behind has the pipe, and would die of SIGPIPE without a reader
+    # A process that the child left behind still has the pipe, and would die of SIGPIPE without a reader.
+    if copier.is_alive():
         with suppress(OSError):
             subprocess.Popen(["cat"], stdin=child.stderr, stdout=2)
     return code, "\n".join(tail.decode(errors="replace").splitlines()[-_TAIL_LINES:]), child.pid
@@ -148,7 +150,7 @@ def _end_open_runs(wrapper: runwatch.Run, folder: Path, signal_number: int) -> b
     """End the runs that dead processes have left open. Returns whether there were any."""
     killer, ended = _signal_name(signal_number), False
     for file in folder.glob(f"*{links.OPEN_RUN_SUFFIX}"):
-        with suppress(OSError, msgspec.DecodeError):  # it may have been killed while it wrote the file
+        with suppress(OSError, msgspec.DecodeError):  # the process may have been killed while it wrote the file
             start = wire.decoder.decode(file.read_bytes())
             if isinstance(start, Start) and not _is_alive(int(file.name.partition("-")[0])):
                 end = wire.as_end(start, now_us())

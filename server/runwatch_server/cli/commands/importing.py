@@ -36,7 +36,7 @@ def import_files(
     try:
         importer.run(files)
     except KeyboardInterrupt:
-        if not follow:  # which ends only in this way
+        if not follow:  # with --follow, an interrupt is the normal way to stop
             raise
     for line in importer.report():
         print(line)

@@ -83,7 +83,10 @@ def _gateway() -> Api:
 
 
 def _pages(since_us: int, digest: str | None, gateway: Api | None) -> Iterator["Preview"]:
-    """With a gateway, each page has been carried out by the time that it is given."""
+    """Yield the pages of the preview.
+
+    Given a gateway, reprice each page's runs and wait for that before yielding it.
+    """
     from runwatch_sinks.clickhouse.queries.repricing import Preview
 
     ask, (minute, run_id) = partial(Api().read, Preview, "/api/_reprice", since_us=since_us, digest=digest), (0, "")

@@ -113,7 +113,7 @@ def export(
 
 
 def _zoned(time: str | None) -> str | None:
-    """The server would take a time without a zone for UTC."""
+    """Add the local time zone to a time that has none, since the server would read it as UTC."""
     with suppress(ValueError, OverflowError):
         return time and datetime.fromisoformat(time).astimezone().isoformat()
     return time

@@ -44,7 +44,7 @@ def gateway(host: Host = LOOPBACK, port: Port = 4318, config: ConfigFile = None)
     from runwatch_server.roles import wiring
 
     with service() as settings:
-        read_config(config)  # it has no use for it, but a mistake should stop every role alike
+        read_config(config)  # the gateway does not use the file, but a mistake in it should stop every role alike
         wiring.run_gateway(settings, host, port)
 
 

@@ -1,4 +1,4 @@
-"""`runwatch delete`, `backup` and `restore`. They go straight to storage, so that no key can do what they do."""
+"""`runwatch delete`, `backup` and `restore`. They use storage directly, so that no API key can do these things."""
 
 import os
 import re
