@@ -1,1 +1,1 @@
-"""Events in, rows out: dialects, assembly and pricing, and the Faust app. Private to runwatch."""
+"""Turns events into rows: dialects, assembly, pricing and the Faust app. This package is private to runwatch."""

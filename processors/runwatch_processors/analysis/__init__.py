@@ -1,1 +1,1 @@
-"""What readers are told of a stored run: its tree, its diagnosis and how it differs from another. It is pure."""
+"""Pure functions over a stored run: its span tree, its diagnosis and how it differs from another run."""

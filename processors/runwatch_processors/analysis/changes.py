@@ -13,7 +13,7 @@ from runwatch._model.messages import Json, parsed
 from runwatch._model.wire import as_text
 
 MAX_CHANGES = 50
-_MAX_ALIGNED = 20_000  # aligning takes a bit of memory for each pair of items
+_MAX_ALIGNED = 20_000  # Alignment uses one bit of memory for each pair of items.
 _WORDS = re.compile(r"\w+|\W")
 _LETTERS = string.ascii_letters + string.digits
 _SENTENCES = re.compile(r"[^\n.]+[\n.]*|[\n.]+")
@@ -23,7 +23,7 @@ Side = Literal["both", "before", "after"]
 
 
 class Change(Struct):
-    """Null stands for a side that lacks the field. `path` is empty for the whole value."""
+    """One field that differs. A side that lacks the field is null, and `path` is empty for the whole value."""
 
     path: str
     before: str | None
@@ -31,12 +31,15 @@ class Change(Struct):
 
 
 def changes(before: Json, after: Json) -> list[Change]:
-    """The first `MAX_CHANGES`."""
+    """Return the differences between two payloads, up to `MAX_CHANGES` of them."""
     return list(islice(_changes(parsed(before), parsed(after), "", 0), MAX_CHANGES))
 
 
 def aligned(before: Sequence[object], after: Sequence[object]) -> Iterator[tuple[Side, range]]:
-    """Stretches in order. `both` and `before` index the first sequence, and `after` the second."""
+    """Yield, in order, the ranges of items that are in both sequences or in only one.
+
+    A `both` or `before` range indexes the first sequence, and an `after` range indexes the second.
+    """
     numbers: dict[object, int] = {}
     first, second = ([numbers.setdefault(item, len(numbers)) for item in side] for side in (before, after))
     if min(len(first), len(second)) > _MAX_ALIGNED:
@@ -47,12 +50,13 @@ def aligned(before: Sequence[object], after: Sequence[object]) -> Iterator[tuple
         yield "both", range(end, len(first))
         return
     added: list[range] = []
-    # With ends that differ, of several equal items the first is matched, as a first try is to a first try.
+    # Appending a different last item to each side makes the matcher pick the first of several equal items, so that a
+    # first attempt is matched with a first attempt.
     for block in LCSseq.opcodes([*first, len(numbers)], [*second, len(numbers) + 1]):
         if block.tag == "insert":
             added.append(range(block.dest_start, min(block.dest_end, len(second))))
             continue
-        if block.tag == "equal":  # what went is told before what came
+        if block.tag == "equal":  # Removals are reported before additions.
             yield from (("after", stretch) for stretch in added)
             added.clear()
         yield "both" if block.tag == "equal" else "before", range(block.src_start, min(block.src_end, len(first)))
@@ -60,7 +64,7 @@ def aligned(before: Sequence[object], after: Sequence[object]) -> Iterator[tuple
 
 
 def pairs(before: Sequence[object], after: Sequence[object]) -> Iterator[tuple[int | None, int | None]]:
-    """The indexes of items that match, and of those that have no match, in order."""
+    """Yield pairs of matching indexes in order. An item with no match is paired with None."""
     next_after = 0
     for side, stretch in aligned(before, after):
         for index in stretch:
@@ -69,7 +73,11 @@ def pairs(before: Sequence[object], after: Sequence[object]) -> Iterator[tuple[i
 
 
 def words(before: str, after: str) -> list[tuple[Side, str]]:
-    """Between the start and the end that they share; by sentences, if that leaves too many words."""
+    """Return a word-by-word diff of two texts.
+
+    Only the part between their common prefix and suffix is compared. If it has too many words, it is compared sentence
+    by sentence.
+    """
     head = before[: Prefix.similarity(before, after)].rstrip(_LETTERS)
     tail = before[len(before) - Postfix.similarity(before[len(head) :], after[len(head) :]) :].lstrip(_LETTERS)
     middles = [side[len(head) : len(side) - len(tail)] for side in (before, after)]
@@ -100,7 +108,7 @@ def _changes(before: Json, after: Json, path: str, depth: int) -> Iterator[Chang
 
 
 def _items(before: list[Json], after: list[Json]) -> Iterator[tuple[int | None, int | None]]:
-    """The items that differ. One that went and one that came in its place are one item that changed."""
+    """Yield the index pairs of items that differ. A removal with an addition in its place counts as one change."""
     gone: list[int] = []
     for old, new in pairs(*([(type(item), as_text(item)) for item in side] for side in (before, after))):
         if new is None and old is not None:

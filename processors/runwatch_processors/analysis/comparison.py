@@ -49,7 +49,7 @@ class Comparison(Struct, kw_only=True):
 
 
 def align(before: Tree, after: Tree) -> list[Pair]:
-    """The children of two matching spans are matched in order. Parents come before their children."""
+    """Pair up the spans of two runs, parents first. The children of two matching spans are matched in order."""
     aligned: list[Pair] = []
     waiting = _paired(before.tops, after.tops, 0)
     while waiting:
@@ -61,7 +61,7 @@ def align(before: Tree, after: Tree) -> list[Pair]:
 
 
 def differing(aligned: list[Pair], before: Mapping[str, int], after: Mapping[str, int]) -> list[tuple[str, str]]:
-    """The ids of matching spans whose payloads differ, given a digest of each span's."""
+    """Return the ids of matched spans whose payloads differ. `before` and `after` map span ids to payload digests."""
     ids = ((old.span_id, new.span_id) for old, new, _ in aligned if old and new)
     return [(old, new) for old, new in ids if before.get(old) != after.get(new)]
 
@@ -69,7 +69,10 @@ def differing(aligned: list[Pair], before: Mapping[str, int], after: Mapping[str
 def compare(
     before: Tree, after: Tree, aligned: list[Pair], payloads: Mapping[tuple[str, str], tuple[Payloads, Payloads] | None]
 ) -> Comparison:
-    """`payloads` has an entry for each pair that differs: None for one that was not read."""
+    """Compare two aligned runs.
+
+    `payloads` has an entry for each pair of spans that differs. The entry is None if the payloads were not read.
+    """
     old_rows, new_rows = ({row.span_id: row for row in outline(tree)} for tree in (before, after))
     steps = []
     for old, new, depth in aligned:
@@ -99,7 +102,7 @@ def compare(
 
 
 def _paired(old: list[Span], new: list[Span], depth: int) -> list[Pair]:
-    """Last first."""
+    """Match two lists of sibling spans. Returns the pairs in reverse order, ready to push onto a stack."""
     if depth == 0 and len(old) == len(new) == 1:
         return [Pair(old[0], new[0], 0)]
     new = _in_order_of(old, new)
@@ -109,7 +112,7 @@ def _paired(old: list[Span], new: list[Span], depth: int) -> list[Pair]:
 
 
 def _in_order_of(others: list[Span], spans: list[Span]) -> list[Span]:
-    """Which of several parallel steps started first is chance, so they take the order that the other run has."""
+    """Return `spans` with parallel steps sorted as they are in `others`, since which one starts first is chance."""
     places: dict[str, int] = {}
     for by_input in (True, False):
         free: defaultdict[object, deque[int]] = defaultdict(deque)
@@ -127,7 +130,7 @@ def _in_order_of(others: list[Span], spans: list[Span]) -> list[Span]:
 
 
 def _role(span: Span) -> tuple[str, str]:
-    """Another model, or another URL, is a change in the step and not another step."""
+    """Return the key by which spans are matched. A step with a different model or URL is still the same step."""
     return span.kind, "" if span.kind == "llm" else span.name.partition(" ")[0] if span.kind == "http" else span.name
 
 
@@ -135,7 +138,7 @@ def _note_changes(step: StepComparison, old: Span, new: Span, read: tuple[Payloa
     if read is not None:
         step.input = changes(*(_steady(new.kind, side.input) for side in read))
         step.params = changes(*(parsed(side.params) or {} for side in read))
-        if old.status == new.status:  # an error beside a result says nothing that the statuses don't
+        if old.status == new.status:  # Comparing an error with a result would only repeat that the statuses differ.
             step.output = changes(*(_steady(new.kind, side.output) for side in read))
     # A reply may name the model more exactly than the request did, and a call that failed has no reply.
     if old.kind == "llm" and old.name != new.name and all(change.path != "model" for change in step.params):
@@ -153,12 +156,12 @@ def _error(span: Span) -> str:
 
 
 def _outcome(span: Span) -> str:
-    """A message may hold the id of a request, so two failures differ only by their causes."""
+    """Return the span's status or, if it failed, the cause. Messages are ignored, as they may hold a request id."""
     return clause_of(span) if span.status == "failed" else span.status
 
 
 def _steady(kind: str, payload: str) -> Json:
-    """Without what differs on every run: the headers of a request, and the ids of a model's tool calls."""
+    """Parse a payload and drop what differs on every run: request headers, and the ids of a model's tool calls."""
     value = parsed(payload)
     if kind == "http" and isinstance(value, dict):
         value.pop("headers", None)
@@ -172,7 +175,11 @@ def _steady(kind: str, payload: str) -> Json:
 
 
 def _first(steps: list[StepComparison], aligned: list[Pair], *, content: bool) -> int | None:
-    """In the order of time: a step's input comes before its children, and its outcome after them."""
+    """Return the index of the step at which the runs first differ, or None.
+
+    Differences are taken in time order: a step's input comes before its children, and its outcome after them. Changes
+    in payloads count only if `content` is true.
+    """
     unfinished: list[int] = []
     for index, step in enumerate([*steps, None]):
         while unfinished and (step is None or steps[unfinished[-1]].depth >= step.depth):

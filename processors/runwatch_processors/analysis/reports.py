@@ -1,4 +1,4 @@
-"""Runs and spans as readers are given them. These are the API's types, so a field is never removed."""
+"""Runs and spans in the form that the API returns. These types are public, so a field is never removed."""
 
 from collections import defaultdict
 from datetime import UTC, datetime, timedelta
@@ -86,7 +86,7 @@ class SpanSummary(Struct, kw_only=True, gc=False):
 
 
 class Payloads(Struct, kw_only=True):
-    """As in the views: text as it is, and anything else as JSON."""
+    """A span's payloads as the views show them: text is unchanged, and any other value is JSON."""
 
     input: str = ""
     output: str = ""
@@ -121,7 +121,7 @@ class RunPage(Struct):
 
 
 class RunReport(RunSummary, kw_only=True):
-    """A run, and its spans: each after its parent."""
+    """A run and its spans. Each span comes after its parent."""
 
     spans: list[SpanSummary]
 
@@ -178,7 +178,7 @@ class Feed(Struct):
 
 
 def outline(tree: Tree) -> list[SpanSummary]:
-    """Each span after its parent, and siblings by their start."""
+    """Return a summary of every span, with parents before their children and siblings in order of start time."""
     rows = [_summary(tree, span) for span in tree.walk()]
     beneath: defaultdict[str, list[SpanSummary]] = defaultdict(list)
     for row in reversed(rows):

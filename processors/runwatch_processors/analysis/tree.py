@@ -1,4 +1,4 @@
-"""A run's spans as a tree, for those who read it. Nothing here recurses: a tree may be as deep as it is large."""
+"""A stored run's spans as a tree. Nothing here recurses, because a tree may be as deep as it has spans."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -11,14 +11,15 @@ from runwatch_processors.core.rows import Correction, Metered, RunRow, Span
 
 class Tree:
     def __init__(self, run: RunRow, spans: Iterable[Span], calls: Iterable[Span]) -> None:
-        """`calls` are the real model and tool calls, each once, with the numbers that count."""
+        """`calls` holds the deduplicated model and tool calls, with their corrected usage and cost."""
         self.run = run
         self.calls = {call.span_id: call for call in calls}
         self.spans = {span.span_id: self._as_shown(span) for span in sorted(spans, key=_order)}
         self._children: defaultdict[str, list[Span]] = defaultdict(list)
         for span in self.spans.values():
             self._children[span.parent_id if span.parent_id in self.spans else ""].append(span)
-        self.depths: dict[str, int] = {}  # parents before their children, and siblings by their start
+        # The keys are ordered with parents before their children, and siblings by start time.
+        self.depths: dict[str, int] = {}
         self._place(self._children[""])
         for span in self.spans.values():
             if span.span_id not in self.depths:  # its parents form a cycle
@@ -28,7 +29,10 @@ class Tree:
 
     @classmethod
     def corrected(cls, run: RunRow, stored: Iterable[Span], corrections: Iterable[Correction]) -> "Tree":
-        """From stored rows. Duplicates that all ended well are shown as one span, in the place of the outermost."""
+        """Build a tree from stored spans and their corrections.
+
+        Duplicate spans that all succeeded are shown as one span, in the position of the outermost.
+        """
         spans = {span.span_id: span for span in stored}
         calls = {span.span_id for span in spans.values() if span.kind in CALL_KINDS}
         corrections = [correction for correction in corrections if correction.span_id in spans]
@@ -61,7 +65,7 @@ class Tree:
         return self.spans[span.parent_id] if self.depths[span.span_id] else None
 
     def path(self, span: Span | None) -> list[Span]:
-        """From the top down to the span."""
+        """Return the spans from the top of the tree down to and including `span`."""
         path = []
         while span is not None:
             path.append(span)
@@ -72,11 +76,11 @@ class Tree:
         return map(self.spans.__getitem__, self.depths)
 
     def end_us(self, span: Span) -> int:
-        """One that is open has lasted until the run's last sign of life."""
+        """Return when the span ended. An open span is taken to last until the run's latest event."""
         return max(self.run.last_us, span.started_us) if span.ended_us is None else span.ended_us
 
     def is_repeat(self, span: Span) -> bool:
-        """Whether it only describes a call that another span stands for."""
+        """Whether the span is an uncounted duplicate of a call that another span represents."""
         return span.kind in CALL_KINDS and span.span_id not in self.calls
 
     def _as_shown(self, span: Span) -> Span:

@@ -1,1 +1,1 @@
-"""The pure core. It does no I/O and reads no clock; start reading at `assembler`."""
+"""The pure core. It does no I/O and reads no clock. Start reading at `assembly/assembler.py`."""

@@ -1,8 +1,8 @@
-"""The class of an error, from evidence.
+"""Assigns a class to an error.
 
-An HTTP status comes first, then the names of the exception's class, its bases and its causes. A message is read only
-where there is no type, or where the type is one in which a provider or a client reports an error. Any other message
-is made of the program's own words: "no such table: rate_limits" is no rate limit. With no evidence, it is `other`.
+The HTTP status is considered first, then the names of the exception's class, its bases and its causes. The message is
+read only if there is no type, or if the type is one in which a provider or a client reports an error. Any other message
+is in the program's own words: "no such table: rate_limits" is not a rate limit. With no evidence, the class is `other`.
 """
 
 import re
@@ -10,23 +10,24 @@ import re
 from runwatch._model.events import Error
 from runwatch_processors.core.error_types import LONGEST_NAME, carries_a_report, class_of_type, short_name
 
-# The provider answered with an error, so it charged nothing.
+# With these error classes the provider answered with an error, so it charged nothing.
 REFUSALS = frozenset({"rate_limit", "auth", "bad_request", "context_length", "server_error"})
 
 _SEARCHED_CHARS = 2000
 _SEARCHED_CLASSES = 64
 
 _BY_STATUS = {401: "auth", 403: "auth", 407: "auth", 408: "timeout", 429: "rate_limit", 504: "timeout"}
-# These do not say that the request was wrong, and it may well work the next time.
+# These 4xx statuses do not mean that the request was wrong, and a retry may well succeed.
 _UNTELLING_STATUSES = frozenset({402, 409, 423, 424, 425, 498, 499})
 
 
 def _phrases(pattern: str) -> re.Pattern[str]:
-    """Whole words only, and not those of a path, an option or a longer identifier."""
+    """Compile a pattern that matches whole words only, and not part of a path, an option or a longer identifier."""
     return re.compile(rf"(?<![\w/-])(?:{pattern})(?![\w/=-]|\.\w)", re.IGNORECASE)
 
 
-# Gemini has OpenAI's sentence for a limit that passes in a minute, and goes on to say where to read about those.
+# Gemini uses OpenAI's "exceeded your current quota" for a per-minute rate limit. Its message goes on to link to the
+# page on rate limits, which the lookahead excludes.
 OUT_OF_QUOTA = _phrases(
     r"insufficient[ _](quota|balance|credits?|funds)|credit balance is too low|requires more credits|payment required"
     r"|billing_error|ModelQuotaExceededError|exceeded your current quota(?!(?s:.*)(rate-limits|retry in))"
@@ -73,7 +74,8 @@ _BY_MESSAGE = (
         ),
     ),
 )
-# What a message may make of a class that the status or the type gave. Providers refuse many things with a plain 400.
+# The classes to which a message may refine the class given by the status or type. This is needed because providers
+# refuse many things with a plain 400.
 _NARROWER = {
     "bad_request": (("context_length", _TOO_LONG), ("auth", _BAD_KEY), ("rate_limit", OUT_OF_QUOTA)),
     "server_error": (("context_length", _TOO_LONG),),
@@ -89,7 +91,7 @@ _STATUS_IN_MESSAGE = re.compile(
     r"|INTERNAL|UNAVAILABLE|DEADLINE_EXCEEDED))\b",
     re.IGNORECASE,
 )
-# Logs and OpenTelemetry's status have `KeyError: 'timeout'` or `KeyError('timeout')` as the message.
+# In logs and in OpenTelemetry's status, the type is in the message: `KeyError: 'timeout'` or `KeyError('timeout')`.
 _TYPE_IN_MESSAGE = re.compile(r"((?:\w+\.)*[A-Z]\w*(?:Error|Exception))(?:: |\(|$)")
 _AWS_CODE = re.compile(r"An error occurred \((\w{1,100})\) when calling")
 
@@ -98,7 +100,8 @@ def classify(error: Error) -> str:
     message = error.message[:_SEARCHED_CHARS].strip()
     names = _type_names(error, message)
     is_readable = not names or carries_a_report(names[0])
-    if names and short_name(names[0]) == "BrokenPipeError":  # its base says network, but it may be a process's pipe
+    # Its base class would make it a network error, but the pipe may lead to a process.
+    if names and short_name(names[0]) == "BrokenPipeError":
         return "other"
     by_type = next(filter(None, map(class_of_type, names)), None)
     if by_type is None and is_readable and (code := _AWS_CODE.search(message)):
@@ -106,7 +109,7 @@ def classify(error: Error) -> str:
     status = error.http_status
     if _of_status(status) is None and is_readable and by_type in (None, "bad_request"):
         status = _status_in(message)
-    if status == 403 and _RATE_LIMITED.search(message):  # as GitHub and Google answer
+    if status == 403 and _RATE_LIMITED.search(message):  # GitHub and Google report rate limits with a 403.
         return "rate_limit"
     by_status = _of_status(status)
     if by_status in ("bad_request", "other") and by_type in ("context_length", "rate_limit", "auth"):
@@ -117,12 +120,12 @@ def classify(error: Error) -> str:
 
 
 def _type_names(error: Error, message: str) -> list[str]:
-    """The most exact first."""
+    """Return the names of the error's types, the most specific first."""
     if error.classes:
         names = error.classes[:_SEARCHED_CLASSES]
         if error.type != names[0].rpartition(".")[2]:  # the SDK may give a type of its own, as for a timeout
             names = [error.type, *names]
-    elif error.type and error.type != "_OTHER":  # OpenTelemetry's word for none
+    elif error.type and error.type != "_OTHER":  # `_OTHER` is OpenTelemetry's value for an unknown type.
         names = [error.type]
     else:
         names = [found[1]] if (found := _TYPE_IN_MESSAGE.match(message[:LONGEST_NAME])) else []

@@ -1,6 +1,6 @@
-"""What the name of an error's type says: that of an exception's class, a provider's error code, or one of Node's.
+"""Classifies an error by the name of its type: an exception class, a provider's error code or a Node.js error code.
 
-A name is matched whole, or by its last whole words. Letters that happen to be inside it say nothing.
+A name is matched whole, or by its last whole words. A substring that happens to be inside it does not count.
 """
 
 import re
@@ -13,7 +13,7 @@ def _names(**by_class: str) -> dict[str, str]:
     return {name: error_class for error_class, names in by_class.items() for name in names.split()}
 
 
-# These mean the same whoever defines them.
+# These names mean the same in every package.
 _NAMES = _names(
     rate_limit="RESOURCE_EXHAUSTED insufficient_quota billing_error ModelQuotaExceededError "
     "ServiceQuotaExceededException",
@@ -35,7 +35,8 @@ _NAMES = _names(
     "ServiceUnavailableError BadGatewayError InternalServerException ServiceUnavailableException ModelServerError "
     "ModelOverloadedError ModelUnavailableError",
 )
-# These mean something else in other packages: `tarfile.ReadError`, `psutil.AccessDenied`, `griffe.NameResolutionError`.
+# These names count only in the client libraries of `_CLIENTS`. They mean something else in other packages, as in
+# `tarfile.ReadError`, `psutil.AccessDenied` and `griffe.NameResolutionError`.
 _NAMES_IN_CLIENTS = _names(
     rate_limit="ResourceExhausted",
     auth="PermissionDenied Unauthenticated Unauthorized Forbidden AccessDenied",
@@ -48,9 +49,9 @@ _CLIENTS = re.compile(
     r"(openai|anthropic|botocore|cohere|groq|litellm|mistralai|ollama|together|langgraph_sdk|langsmith|google\.genai"
     r"|google\.api_core|httpx2?|httpcore2?|requests|urllib3?|http\.client|aiohttp\.client_exceptions)\."
 )
-# A web framework raises these to give an answer of its own. They say nothing of a call that the agent made.
+# A web framework raises these exceptions to send its own response. They say nothing about a call that the agent made.
 _SERVERS = re.compile(r"(starlette|fastapi|werkzeug|django|rest_framework|litestar|sanic|aiohttp\.web\w*|faust\.web)\.")
-# Each library puts its own word in front of these: NodeTimeoutError, OpenAIRateLimitError, rate_limit_exceeded.
+# Each library adds its own prefix to these endings: NodeTimeoutError, OpenAIRateLimitError, rate_limit_exceeded.
 _ENDINGS = {
     "context_length": r"context (overflow|(length|window) exceeded)",
     "rate_limit": r"rate ?limit(ed| exceeded)?|too many requests|throttling",
@@ -59,10 +60,11 @@ _ENDINGS = {
     "network": r"connection (error|exception)",
 }
 _ENDS_WITH = {name: re.compile(rf"\b({ending})( error| exception)?$") for name, ending in _ENDINGS.items()}
-_ABOUT_A_SETTING = frozenset({"invalid", "missing", "no", "unknown", "unsupported"})  # as in InvalidSessionTimeout
+# These words mark an error about a setting, as in InvalidSessionTimeout.
+_ABOUT_A_SETTING = frozenset({"invalid", "missing", "no", "unknown", "unsupported"})
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
-# Types that say only that a server or a client reported an error. Its message has the rest.
+# These types say only that a server or a client reported an error. The details are in the message.
 _REPORT = re.compile(
     r"(?!FastAPI)\w*(API|Api|HTTP|Http)(Status|Call)?Error|HttpResponseError|AI_RetryError|AxiosError|URLError"
     r"|ChatGoogleGenerativeAIError|OpenAIError"

@@ -7,9 +7,9 @@ from msgspec import Meta, Struct
 
 from runwatch._model.events import Event, Microseconds, RunId
 
-# A log line under this id is stored, and makes no run. `runwatch doctor` sends one.
+# A log line with this run id is stored without creating a run. `runwatch doctor` sends one.
 PROBE_RUN_ID = "00000000000000000000000000d0c702"
-MAX_REPRICED_RUNS = 500  # in one order, since the events behind it wait
+MAX_REPRICED_RUNS = 500  # This limits one `Repricing`, because the events behind it in the stream have to wait.
 
 
 class RejectedEvent(Struct):
@@ -20,7 +20,7 @@ class RejectedEvent(Struct):
 
 
 class Repricing(Struct):
-    """An order to price again the calls of these runs that began at or after that time."""
+    """A request to reprice the calls of these runs that began at or after `since_us`."""
 
     run_ids: Annotated[list[RunId], Meta(max_length=MAX_REPRICED_RUNS)]
     since_us: Microseconds
@@ -33,5 +33,5 @@ class Record(Struct, kw_only=True):
     events: Sequence[Event] = ()
     rejected: Sequence[RejectedEvent] = ()
     repricings: Sequence[Repricing] = ()
-    is_tick: bool = False  # agents could be heard at this time
-    after_refusal: bool = False  # of a tick: but someone was turned away since the last one
+    is_tick: bool = False  # A tick shows that a gateway was accepting events at this time.
+    after_refusal: bool = False  # On a tick, this means that the gateway has refused a request since its last tick.

@@ -1,7 +1,7 @@
-"""What the core produces. Field names are column names.
+"""The rows that the core produces. Field names are column names.
 
-A span row is a fact: it follows from one event. A run row is a conclusion from all the run's spans. So is an
-correction, which corrects a span row where several spans describe one call.
+A span row is a fact: it follows from one event. A run row is a conclusion drawn from all the run's spans. A correction
+is also a conclusion: it overrides a span row, as when several spans describe one call.
 """
 
 from decimal import Decimal
@@ -15,13 +15,14 @@ SpanStatus = Literal["running", "ok", "failed", "cancelled", "lost"]
 RunStatus = Literal["running", "ok", "failed", "cancelled", "lost", "partial"]
 CostStatus = Literal["no_usage", "no_price", "priced", "reported"]
 
-# How much of an error's message a run row, and a span in memory, holds.
+# A run row, and a span in memory, keep this many characters of an error's message.
 MESSAGE_CHARS = 2000
 
 
 class _Row(Struct, kw_only=True, omit_defaults=True, gc=False):
     run_id: str
-    minute: int  # since the epoch. A run's rows are stored under the minute of its first event
+    # This is in minutes since the epoch. All of a run's rows are stored under the minute of its first event.
+    minute: int
 
 
 class Metered(_Row, kw_only=True):
@@ -37,11 +38,13 @@ class Metered(_Row, kw_only=True):
     cache_write_tokens: int | None = None
     reasoning_tokens: int | None = None
     cost_usd: Decimal | None = None
-    cost_status: CostStatus = field(default_factory=lambda: "no_usage")  # a factory, so that it is written out
-    # For a call whose cost or usage is unknown: what budgets and spend rules count in its place.
+    # This is a factory so that `omit_defaults` does not leave the value out.
+    cost_status: CostStatus = field(default_factory=lambda: "no_usage")
+    # Budgets and spend rules count these estimates when a call's cost or usage is unknown.
     estimated_usd: Decimal | None = None
     estimated_tokens: int | None = None
-    original_usd: Decimal | None = None  # for a call that has been repriced: what alerts had counted for it
+    # For a repriced call, this is the cost that alerts counted before the repricing.
+    original_usd: Decimal | None = None
     first_token_ms: float | None = None
 
     @property
@@ -58,12 +61,15 @@ class Metered(_Row, kw_only=True):
 
     @property
     def spend_tokens(self) -> int:
-        """What alerts count for the call."""
+        """The number of tokens that alerts count for the call."""
         return max((self.input_tokens or 0) + (self.output_tokens or 0), self.estimated_tokens or 0)
 
     @property
     def spend_usd(self) -> Decimal:
-        """What alerts count for the call. Repricing never raises it, so correcting the past wakes nobody."""
+        """The cost that alerts count for the call.
+
+        Repricing never raises it, so correcting past prices cannot fire an alert.
+        """
         spend = (self.estimated_usd or Decimal(0)) if self.cost_usd is None else self.cost_usd
         return spend if self.original_usd is None else min(spend, self.original_usd)
 
@@ -105,7 +111,7 @@ class Span(Metered, kw_only=True):
     fingerprint: int = 0  # these three are for the loop rule
     conversation: int = 0
     prompt_chars: int = 0
-    # The bulk, which is written once and not kept in memory.
+    # The payloads. They are written once and are not kept in memory.
     input: str = ""
     output: str = ""
     params: str = ""
@@ -120,8 +126,10 @@ class Span(Metered, kw_only=True):
 class Correction(Metered, kw_only=True):
     revision: int
     counted: bool  # false for a span that only repeats another's call
-    same_as: str = ""  # of a repeat: the span that counts, if that one shows all there is to see
-    parent_id: str = ""  # of a counted call: the parent of its outermost duplicate, if that is not its own
+    # On a duplicate, this is the id of the counted span, if that span shows everything that this one does.
+    same_as: str = ""
+    # On a counted call, this is the parent of its outermost duplicate, which may differ from its own parent.
+    parent_id: str = ""
     sub_agent: str = ""  # the nearest agent span above the call, unless that is the run's root
 
 
@@ -129,9 +137,9 @@ class RunRow(_Row, kw_only=True):
     revision: int  # the position of the last record that touched the run. It never falls
     partition: int
     status: RunStatus
-    watched: bool  # silence would change its status, or that of one of its spans
+    watched: bool  # This is true if a timeout would change the status of the run or of one of its spans.
     silent: bool
-    imported: bool  # all of it is history
+    imported: bool  # This is true if all of the run's events were imported.
     heartbeat_s: float | None  # the longest interval between heartbeats that it has announced, if it sends any
     first_us: int
     last_us: int
@@ -139,7 +147,8 @@ class RunRow(_Row, kw_only=True):
     started_us: int
     ended_us: int | None
     span_count: int
-    is_wrapper: bool = False  # only a request or a process, with no agent's work of its own. It is in no list of runs
+    # A wrapper is a request or a process with no agent work of its own. It appears in no list of runs.
+    is_wrapper: bool = False
     root_agent: str = ""  # the name of the root span, if that is an agent
     parent_run_id: str = ""
     trace_id: str = ""
@@ -156,7 +165,8 @@ class RunRow(_Row, kw_only=True):
     model_costs: dict[str, Decimal | None] = field(default_factory=dict)  # so that charts need not read spans
     failed_span_id: str = ""
     failed_step: str = ""
-    failed_in: str = ""  # the step around it, if it is a model call or a request; else the same
+    # This is the enclosing step if `failed_step` is a model call or a request, and otherwise equals `failed_step`.
+    failed_in: str = ""
     error_type: str = ""
     error_class: str = ""
     error_message: str = ""
@@ -171,7 +181,7 @@ class RunRow(_Row, kw_only=True):
 class _Note(_Row, kw_only=True):
     span_id: str
     time_us: int
-    digest: int  # notes have no id, so a repeat is known by its content
+    digest: int  # Logs and snapshots have no id, so a repeat is recognized by its content.
 
 
 class SnapshotRow(_Note, kw_only=True):
@@ -188,7 +198,7 @@ class LogRow(_Note, kw_only=True):
 class DeadLetter(Struct, kw_only=True):
     partition: int
     position: int
-    number: int  # within its record
+    number: int  # This is the event's index among the rejected events of its record.
     time_us: int
     reason: str
     body: str
@@ -197,13 +207,13 @@ class DeadLetter(Struct, kw_only=True):
 class Alert(Struct, kw_only=True):
     alert_id: str
     rule: str
-    subject: str  # begins with a run's id, or is a group as JSON
+    subject: str  # This begins with a run's id or, for a window rule, is the group as JSON.
     episode: int
     is_firing: bool
     fired_us: int
     changed_us: int  # when it fired or was resolved
     expires_us: int | None
-    channels: list[str]  # as they were when it fired, so that a new channel is not sent the past
+    channels: list[str]  # These are fixed when the alert fires, so that a channel added later is not sent old alerts.
     value: float
     summary: str
     agent: str
@@ -213,7 +223,7 @@ class Alert(Struct, kw_only=True):
 
 
 class StoredRun(Struct, kw_only=True):
-    """All that storage has of a run, less the bulk. After a crash the spans may be ahead of the row."""
+    """All that storage has of a run, except payloads. After a crash the spans may be newer than the row."""
 
     minute: int
     row: RunRow | None = None

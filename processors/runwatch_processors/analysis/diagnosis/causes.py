@@ -11,7 +11,7 @@ from runwatch_processors.core.rows import MESSAGE_CHARS, Span
 
 class Cause(NamedTuple):
     title: str
-    clause: str  # follows "it"
+    clause: str  # This completes a sentence that begins with "it".
     advice: str
 
 
@@ -54,7 +54,8 @@ _BAD_CERTIFICATE = Cause(
     "could not verify a certificate",
     "Retrying will not help. Check the server's certificate, the trusted authorities and any proxy.",
 )
-# By class: what an error's type or message says when the class's own words would mislead. The type comes first.
+# For each error class, a pattern and a more specific cause, for errors that the class's usual wording would
+# misdescribe. The pattern is matched against the error's type followed by its message.
 _NARROWER = {
     "rate_limit": (OUT_OF_QUOTA, _NO_QUOTA),
     "auth": (

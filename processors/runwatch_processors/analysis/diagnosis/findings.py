@@ -17,8 +17,8 @@ from runwatch_processors.core.assembly.loops import Loop, Loops
 from runwatch_processors.core.rows import Span
 
 _MOST_OF_A_KIND = 10
-_LOOP_ABOVE = 3  # lower than the alert's: this wakes nobody
-_LOOP_SUSPECTS = 300  # the latest calls. Looking at each one costs a walk over those before it
+_LOOP_ABOVE = 3  # This is lower than the alert's threshold, because a finding pages nobody.
+_LOOP_SUSPECTS = 300  # Only this many of the latest calls are checked, as each check scans the calls before it.
 
 
 class Finding(Struct):
@@ -30,7 +30,7 @@ class Finding(Struct):
 
 
 def find(tree: Tree, path: list[Span]) -> list[Finding]:
-    """`path` leads to where the run stopped."""
+    """Return the run's findings. `path` holds the spans from the root down to where the run stopped."""
     tries = list(_tries(tree))
     retried = {span.span_id for spans in tries for span in spans}
     for span in tree.walk():  # parents first
@@ -50,14 +50,17 @@ def find(tree: Tree, path: list[Span]) -> list[Finding]:
 
 
 def _end_us(tree: Tree, path: list[Span]) -> float:
-    """The run did not go on after an error that came this late: it was failing already, or started nothing more."""
+    """Return the time from which an error no longer counts as one that the run continued after.
+
+    By then the run was already failing, or it started no more spans. The time is infinite if the run did not fail.
+    """
     if tree.run.status != "failed" or not path:
         return math.inf
     return min(tree.end_us(path[-1]), max(span.started_us for span in tree.spans.values()) + 1)
 
 
 def _tries(tree: Tree) -> Iterator[list[Span]]:
-    """A step that failed and was begun again, as often as it was. One with other arguments is not being retried."""
+    """Yield the attempts of each step that failed and was retried. A step with other arguments is not a retry."""
     parents = {span.parent_id for span in tree.spans.values() if span.status == "failed"}
     for siblings in (tree.tops, *(tree.children(span) for span in tree.spans.values() if span.span_id in parents)):
         series: list[list[Span]] = []
@@ -86,7 +89,7 @@ def _retries(tree: Tree, tries: list[list[Span]], end_us: float) -> Iterator[Fin
 
 
 def _errors(tree: Tree, explained: set[str], end_us: float) -> Iterator[Finding]:
-    """An error counts once, where it began."""
+    """Yield findings for the failures that are not in `explained`. Each error counts once, at the span it began in."""
     alike: defaultdict[tuple[str, str, bool], list[Span]] = defaultdict(list)
     for span in tree.walk():
         is_new = span.status == "failed" and span.span_id not in explained
@@ -101,7 +104,10 @@ def _errors(tree: Tree, explained: set[str], end_us: float) -> Iterator[Finding]
 
 
 def _is_passed_up(child: Span, parent: Span) -> bool:
-    """Each layer words an error in its own way, and some say nothing."""
+    """Whether the parent's error is the child's error, propagated.
+
+    Each layer words an error in its own way, and some give no type or message at all.
+    """
     is_same = parent.cause_id == child.span_id or same_error(parent, child) or clause_of(parent) == clause_of(child)
     return child.status == "failed" and (is_same or not (parent.error_type or parent.error_message))
 
@@ -127,7 +133,10 @@ def _loops(tree: Tree, retried: set[str]) -> Iterator[Finding]:
 
 
 def _stretch(loop: Loop, calls: list[Span]) -> list[Span]:
-    """The calls around the cycle, up to the first that is foreign to it. The search stops as soon as it is sure."""
+    """Return the calls on both sides of the loop's cycle, up to the first call that does not belong to it.
+
+    This finds the loop's full length, since the loop search stops as soon as it has seen enough repeats.
+    """
     marks = {mark for call in loop.cycle for mark in (call.fingerprint, call.conversation) if mark}
     middle = calls.index(loop.cycle[0])
     return [

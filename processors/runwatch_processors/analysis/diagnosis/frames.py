@@ -41,9 +41,9 @@ class _Stack(Struct):
 
 
 def own_frames(tracebacks: Iterable[str]) -> list[Frame]:
-    """The last frames of each exception in a chain, from the first traceback that has any in the agent's own code.
+    """Return the last frames of each chained exception, from the first traceback with any in the agent's own code.
 
-    An agent that is itself an installed package has none, so then any package's frames will do.
+    If no traceback has any, as when the agent is itself an installed package, frames from any package are accepted.
     """
     read = [_stacks(traceback) for traceback in tracebacks]
     for packages_count in (False, True):
@@ -64,7 +64,7 @@ def _last_frames(stacks: list[_Stack], *, packages_count: bool) -> list[Frame]:
         if kept := [frame for frame in stack.frames if _is_own(frame.file, packages_count=packages_count)]:
             kept[-1].raised = stack.raised if len(stacks) > 1 else ""
             shown.append(kept[-_FRAMES_PER_EXCEPTION:])
-    if len(shown) > _EXCEPTIONS:  # where it began, and how it ended
+    if len(shown) > _EXCEPTIONS:  # Keep the first exception and the last ones.
         del shown[1 : 1 - _EXCEPTIONS]
     return [frame for frames in shown for frame in frames]
 

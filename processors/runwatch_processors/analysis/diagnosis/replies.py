@@ -21,7 +21,7 @@ _PARSE_ERROR = re.compile(
     r"|MultipleStructuredOutputs|Zod)Error|(OutputParser|InstructorRetry)Exception|UnexpectedModelBehavior"
     r"|OutputRetriesExceeded"
 )
-# These check what is about to be sent.
+# These errors come from validating an outgoing request, not a reply.
 _REQUEST_ERRORS = frozenset({"ParamValidationError", "RequestValidationError"})
 
 
@@ -32,7 +32,10 @@ class Reply(Struct):
 
 
 def reply_spans(tree: Tree, path: list[Span], payloads: Mapping[str, Payloads]) -> list[Span]:
-    """If the run failed to parse something, the spans of the model call before that. `payloads` are those of `path`."""
+    """Return the spans of the model call that preceded a parsing failure, or an empty list if there is none.
+
+    `payloads` holds the payloads of the spans in `path`.
+    """
     if not (path and _failed_to_parse(tree, path, payloads)) or (call := _last_call(tree, path[-1])) is None:
         return []
     # Several spans may describe the call, and not every one of them has its reply.
@@ -40,7 +43,10 @@ def reply_spans(tree: Tree, path: list[Span], payloads: Mapping[str, Payloads]) 
 
 
 def last_reply(tree: Tree, path: list[Span], payloads: Mapping[str, Payloads]) -> Reply | None:
-    """`payloads` are those of `path` and of `reply_spans`."""
+    """Return the model's last reply before a parsing failure, or None if there is none.
+
+    `payloads` holds the payloads of the spans in `path` and of those that `reply_spans` returns.
+    """
     spans = [span for span in reply_spans(tree, path, payloads) if span.span_id in payloads]
     replies = [Reply(span.span_id, span.model or span.name, _text(payloads[span.span_id].output)) for span in spans]
     # An empty reply is a common reason for such an error, but one that was not recorded is no evidence.
@@ -56,16 +62,18 @@ def _failed_to_parse(tree: Tree, path: list[Span], payloads: Mapping[str, Payloa
     for name, _, message in (line.partition(":") for line in raised):
         name = short_name(name)
         if (_PARSE_ERROR.fullmatch(name) and name not in _REQUEST_ERRORS) or (
-            name == "SyntaxError" and "JSON" in message  # JavaScript's
+            name == "SyntaxError" and "JSON" in message  # This is what JavaScript's JSON.parse throws.
         ):
             return True
     return False
 
 
 def _last_call(tree: Tree, failed: Span) -> Span | None:
-    """The last in the failed span. With none there, the one just before it in the nearest span around it that has one.
+    """Return the model call whose reply the failed span most likely tried to parse, or None.
 
-    A tool or a request that ended later is the likelier source of the text, and a tool's input is its arguments.
+    This is the last call inside the failed span or, failing that, the call just before it in the nearest ancestor that
+    has one. The result is None if a tool or request ended later, since that is the likelier source of the text. The
+    search does not go above a tool, because a tool's input is its arguments.
     """
     if calls := [span for span in _beneath(tree, [failed]) if span.kind == "llm" and span.status == "ok"]:
         return max(calls, key=tree.end_us)
@@ -80,7 +88,7 @@ def _last_call(tree: Tree, failed: Span) -> Span | None:
             return last if last.kind == "llm" else None
         if inner.kind == "tool" or (parent := tree.parent(inner)) is None:
             return None
-        # What ran beside the failed span is another branch of the work.
+        # Spans that ran in parallel with the failed span are another branch of the work, so they are skipped.
         before = [span for span in tree.children(parent) if tree.end_us(span) <= inner.started_us]
         inner, waiting = parent, [span for span in before if span is not inner]
 
@@ -100,7 +108,7 @@ def _beneath(tree: Tree, tops: list[Span]) -> list[Span]:
 
 
 def _text(output: str) -> str:
-    """The reply's words or, if it has none, the arguments of the tools that it asks for."""
+    """Return the reply's text or, if it has none, the arguments of the tool calls that it requests."""
     reply = parsed(output)
     is_messages = isinstance(reply, list) and all(first(message, "role") for message in reply)
     if not (reply and (is_messages or first(reply, "role", "choices", "candidates", "generations", "output"))):

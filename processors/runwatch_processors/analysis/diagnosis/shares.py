@@ -12,7 +12,7 @@ _SHOWN = 3
 
 
 class TimeShare(Struct):
-    """The time in spans of one name, less that in their children. `span_id` is the longest."""
+    """The time spent in spans of one name, excluding their children. `span_id` is the span that took the most."""
 
     name: str
     span_id: str
@@ -22,7 +22,7 @@ class TimeShare(Struct):
 
 
 class CostShare(Struct):
-    """The cost of one model's calls in steps of one name. `span_id` is the dearest."""
+    """The cost of one model's calls in steps of one name. `span_id` is the most expensive call."""
 
     model: str
     step: str
@@ -64,7 +64,7 @@ def cost_shares(tree: Tree) -> list[CostShare]:
 
 
 def _owner(tree: Tree, span: Span) -> Span:
-    """A request is part of the call that made it."""
+    """Return the span that this span's time counts towards. A request counts towards the call that made it."""
     parent = tree.parent(span)
     return parent if span.kind == "http" and parent is not None and parent.kind in ("llm", "tool") else span
 

@@ -14,7 +14,7 @@ from runwatch_processors.core.rows import Span
 class _Spend(Struct):
     known_usd: Decimal = Decimal(0)
     estimated_usd: Decimal = Decimal(0)
-    uncounted_calls: int = 0  # with neither a cost nor an estimate
+    uncounted_calls: int = 0  # These calls have neither a cost nor an estimate.
 
     def add(self, other: "_Spend") -> None:
         self.known_usd += other.known_usd
@@ -39,7 +39,7 @@ def exceeded_budgets(tree: Tree) -> Iterator[tuple[Span, str]]:
 
 
 def _spends(tree: Tree) -> dict[str, _Spend]:
-    """What each span spent, with all that is beneath it."""
+    """Return what each span spent, including all its descendants, by span id."""
     spends: defaultdict[str, _Spend] = defaultdict(_Spend)
     for span in reversed(list(tree.walk())):  # children first
         spend = spends[span.span_id]

@@ -10,11 +10,13 @@ from msgspec import Struct
 from runwatch_processors.analysis.tree import Tree
 from runwatch_processors.core.rows import Span, SpanStatus
 
-_USUAL_SHARE = 0.8  # of the good runs. A step that fewer take is a branch, and is not missed
+# A step is expected if this share of the successful runs took it. A rarer step is an optional branch, and is not
+# reported as missing.
+_USUAL_SHARE = 0.8
 
 
 class PastStep(Struct):
-    """That a good run had spans of this name under one of that name, and when it first did."""
+    """A step of a past successful run: its name, its parent's name, and when such a span first started."""
 
     run_id: str
     name: str
@@ -36,7 +38,10 @@ class Progress(NamedTuple):
 
 
 def progress(tree: Tree, path: list[Span], history: Sequence[PastStep]) -> Progress:
-    """`path` leads to where the run stopped. A step that ran more than once has the status of its last time."""
+    """Return the run's steps with their statuses, including the steps that it has not reached.
+
+    `path` leads from the root to where the run stopped. A step that ran more than once has its latest status.
+    """
     planners = [span for span in (path or tree.tops) if span.plan]
     # A step is known by its name and by the agent whose plan has it, since two agents may each have a `search`.
     outermost = planners[0].span_id if planners and not tree.depths[planners[0].span_id] else ""
@@ -62,7 +67,7 @@ def progress(tree: Tree, path: list[Span], history: Sequence[PastStep]) -> Progr
 
 
 def _stages(tree: Tree, *, has_plan: bool) -> list[Span]:
-    """The root's children; but a framework wraps the real steps in spans of its own, one inside the other."""
+    """Return the run's top-level steps: the root's children, looking through a framework's nested wrapper spans."""
     stages = tree.tops
     while len(stages) == 1:
         [only] = stages
@@ -102,17 +107,23 @@ def _planned_spans(tree: Tree, planner: Span) -> list[Span]:
 
 
 def _usually_begun(tree: Tree, path: list[Span], history: Iterable[PastStep]) -> list[str]:
-    """What good runs do under the steps that this one did not finish. What lies under a missing step goes unsaid."""
+    """Return the names of steps that successful runs usually take and that this run never began.
+
+    Only top-level steps and children of this run's unfinished steps count. The children of a missing step are not
+    listed.
+    """
     unfinished = {span.name for span in path}
     begun = {(parent.name, child.name) for parent in tree.spans.values() for child in tree.children(parent)}
     begun_at_top = {child.name for top in tree.tops if top.may_be_root for child in tree.children(top)}
-    # A span whose parent never came may belong anywhere. Where a call hangs depends on who recorded it.
+    # Two kinds of span count as begun wherever they are. A span whose parent never arrived may belong anywhere, and the
+    # parent of a call depends on which instrumentation recorded it.
     anywhere = {span.name for span in tree.tops if span.parent_id and not span.remote_parent}
     anywhere |= {span.name for span in tree.spans.values() if span.kind in ("llm", "http")}
     by_run: defaultdict[str, list[PastStep]] = defaultdict(list)
     for step in history:
         by_run[step.run_id].append(step)
-    places: defaultdict[str, dict[str, int]] = defaultdict(dict)  # by name, then by run
+    # This holds each step's position, by step name and then by run id.
+    places: defaultdict[str, dict[str, int]] = defaultdict(dict)
     for run_id, steps in by_run.items():
         for place, step in enumerate(sorted(steps, key=lambda step: (step.started_us, step.name))):
             is_own = step.is_top_level or (step.parent in unfinished and step.kind not in ("llm", "http"))

@@ -39,9 +39,10 @@ class Recurrence(Struct):
 
 
 class Background(Struct, kw_only=True):
-    """What a diagnosis can use besides the run's tree. An alert has none of it."""
+    """The data that a diagnosis can use besides the run's tree. A diagnosis made for an alert has none of it."""
 
-    payloads: Mapping[str, Payloads] = field(default_factory=dict)  # of `stopping_path` and `reply_spans`
+    # These are the payloads of the spans from `stopping_path` and `reply_spans`.
+    payloads: Mapping[str, Payloads] = field(default_factory=dict)
     last_snapshot: SnapshotReport | None = None
     good_runs: Sequence[PastStep] = ()
     recurrence: Recurrence | None = None
@@ -131,7 +132,7 @@ def diagnose(tree: Tree, background: Background | None = None) -> Diagnosis:
 
 
 def stopping_path(tree: Tree) -> list[Span]:
-    """Down to the span in which the run failed or was lost or cancelled, or in which it is now."""
+    """Return the path down to the span in which the run failed, was lost or cancelled, or is now running."""
     run = tree.run
     stopped = tree.spans.get(run.failed_span_id)
     if run.status in ("running", "cancelled"):
@@ -147,7 +148,7 @@ def stopping_path(tree: Tree) -> list[Span]:
 
 
 def _arguments(outwards: list[tuple[Span, Payloads]]) -> str:
-    """Those of the innermost tool. Where two spans describe its call, only the outer one may have them."""
+    """Return the innermost tool's arguments. If two spans describe its call, they may be on the outer one only."""
     from_tool = list(dropwhile(lambda item: item[0].kind != "tool", outwards))
     same_call = takewhile(lambda item: item[0].kind == "tool" and item[0].name == from_tool[0][0].name, from_tool)
     return next((payloads.input for _, payloads in same_call if payloads.input), "")
@@ -158,7 +159,7 @@ def _last_progress_us(span: Span) -> int:
 
 
 def _summary(run: RunRow, tree: Tree, path: list[Span], never_ran: list[str], findings: list[Finding]) -> str:
-    """One sentence."""
+    """Describe the run's outcome in one sentence."""
     who, where = wording.a_run(run.agent, run.environment), _where(tree, path)
     lasted = wording.duration(((run.ended_us or run.last_us) - run.started_us) / 1e6)
     match run.status:
@@ -184,7 +185,10 @@ def _summary(run: RunRow, tree: Tree, path: list[Span], never_ran: list[str], fi
 
 
 def _where(tree: Tree, path: list[Span]) -> str:
-    """A model's name or a URL says little without the step that called it."""
+    """Return a phrase that says where the run stopped, or an empty string.
+
+    It names the enclosing step if there is one, since a model's name or a URL says little alone.
+    """
     inner = [span for span in path if tree.depths[span.span_id] or not span.may_be_root]
     if not inner:
         return ""

@@ -1,1 +1,1 @@
-"""Spans to runs: verdicts, real calls and totals. Start reading at `assembler`."""
+"""Assembles spans into runs, with their verdicts, deduplicated calls and totals. Start reading at `assembler`."""

@@ -1,7 +1,7 @@
-"""Which agent each call of a run belongs to, and which agents stand for calls that nobody else reports.
+"""Which agent each call of a run belongs to, and which agent spans must themselves be counted as calls.
 
-An agent span's usage is nearly always the sum of the calls beneath it, and must not be counted again. A hosted agent
-makes its calls out of sight, so its own usage is all that there is.
+An agent span's usage is nearly always the sum of the calls beneath it, and must not be counted again. A hosted agent's
+calls have no spans, so its own usage is the only record of them.
 """
 
 from collections import defaultdict
@@ -12,7 +12,10 @@ from runwatch_processors.core.rows import Span
 
 
 def needs_index(span: Span) -> bool:
-    """Most runs have one agent, at the root and with no usage of its own, and so do without the index."""
+    """Whether this span requires an `Agents` index.
+
+    Most runs need none: they have one agent, at the root, with no usage of its own.
+    """
     return span.kind == "agent" and (bool(span.parent_id) or span.is_metered)
 
 
@@ -22,10 +25,11 @@ class Agents:
         self._children: defaultdict[str, dict[str, None]] = defaultdict(dict)
         self._nearest: dict[str, str] = {}  # for each span, the id of the nearest agent above it
         self._summing: set[str] = set()  # agents with usage reported beneath them
-        self._calls, self._hosted = Timeline(), Timeline()  # the model spans and the agents that have usage
+        # These hold the model spans that have usage, and the agent spans that have usage.
+        self._calls, self._hosted = Timeline(), Timeline()
 
     def sub_agent(self, span: Span) -> str:
-        """The name of the agent that made the call. It is empty if that is the run's root, or if there is none."""
+        """Return the name of the agent that made the call. It is empty if that agent is the root, or there is none."""
         agent = span if span.kind == "agent" else self._spans.get(self._nearest.get(span.span_id, ""))
         return agent.name if agent is not None and agent.parent_id else ""
 

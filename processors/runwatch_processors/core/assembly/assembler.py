@@ -36,7 +36,7 @@ from runwatch_processors.core.rules.stalls import StallKey, Stalls
 from runwatch_processors.core.timers import Timeouts, TimerQueue
 
 _DAY_MIN = 1440
-_FIRST_DAY = 19_000  # in 2022
+_FIRST_DAY = 19_000  # This is in days since the epoch, and falls in 2022.
 CACHE_SPANS = 300_000
 _RUN_WEIGHT = 4  # a run's own indexes take about as much memory as this many spans
 _MAX_EXPIRED_PER_BATCH = 2000
@@ -53,11 +53,12 @@ class Expired(Struct):
 class _ReceivedEvent(Struct, gc=False):
     record: Record
     event: Event
-    span: Span | None = None  # unless the event has none, or its run has a better one
+    # This is None if the event is not a span's, or if the run already has a better row for the span.
+    span: Span | None = None
 
 
 class Batch(Struct):
-    received: dict[str, list[_ReceivedEvent]]  # by run
+    received: dict[str, list[_ReceivedEvent]]  # The keys are run ids.
     expired: dict[str, Expired]
     dead_letters: list[DeadLetter]
     probes: list[LogRow]
@@ -65,7 +66,7 @@ class Batch(Struct):
     touched: list[tuple[Run, Expired]] = field(default_factory=list)
 
     def new_runs(self, stored: Container[str]) -> dict[str, int]:
-        """Each with the minute under which it will be kept."""
+        """Return the ids of the batch's new runs, each with the minute under which the run will be stored."""
         unknown = (run_id for run_id in self.uncached if run_id in self.received and run_id not in stored)
         return {run_id: _minute_of(self.received[run_id][0]) for run_id in unknown}
 
@@ -139,20 +140,20 @@ class Assembler:
         return Batch(dict(received), expired, dead_letters, probes, uncached)
 
     def describe(self, batch: Batch) -> None:
-        """Make the span rows, which follow from each event alone."""
+        """Build the span rows. Each depends only on its own event, so this needs nothing from storage."""
         for received in chain.from_iterable(batch.received.values()):
             if isinstance(received.event, Start | End):
                 received.span = facts.span_row(received.event, position=received.record.position, prices=self._prices)
 
     def record(self, batch: Batch, stored: Mapping[str, StoredRun]) -> Changes:
-        """The facts that are new, each under its run's minute."""
+        """Return the batch's new spans, snapshots, logs and dead letters. A run's rows are given the run's minute."""
         changes = Changes(dead_letters=batch.dead_letters, logs=batch.probes)
         for run_id in {**batch.received, **batch.expired}:
             received = batch.received.get(run_id, [])
             expired = batch.expired.get(run_id) or Expired(received[0].record.partition)
             run = self._take(run_id, expired.partition, stored.get(run_id))
             if run is None and not received:
-                self._forget(run_id, expired)  # it has been deleted
+                self._forget(run_id, expired)  # The run has been deleted from storage.
                 continue
             run = run or Run(run_id, expired.partition, StoredRun(minute=_minute_of(received[0])))
             for one in received:
@@ -161,7 +162,7 @@ class Assembler:
         return changes
 
     def conclude(self, batch: Batch, changes: Changes) -> Changes:
-        """Add to the changes what follows from whole runs."""
+        """Apply the batch to its runs, add the resulting run rows and alerts to `changes`, and return `changes`."""
         for run, expired in batch.touched:
             partition, received = self._partitions[expired.partition], batch.received.get(run.run_id, ())
             expired.stalls = partition.stalls.trusted(run, expired.stalls)
@@ -170,20 +171,24 @@ class Assembler:
                 run.fall_silent(partition.timers.tick_position)
             stalls = partition.stalls.news(run, active_ids, expired.stalls)
             self._conclude(run, changes, stalls, restart_timeout=bool(received) or expired.is_silent)
-        # The newest run stays whatever its size, or each span of a huge one would load it all again.
+        # The newest run stays cached whatever its size. Otherwise each new span of a huge run would reload the run.
         while self._room < 0 and len(self._cache) > 1:
             self._room += _weight(self._cache.popitem(last=False)[1])
         return changes
 
     def repair(self, partition: int, stored: Mapping[str, StoredRun]) -> Changes:
-        """Conclude runs whose spans are ahead of their rows, where no replay will."""
+        """Recompute runs whose stored spans are newer than their run rows, for a driver that cannot replay events."""
         changes = Changes()
         for run_id, run in stored.items():
             self._conclude(Run(run_id, partition, run), changes, {}, restart_timeout=True)
         return changes
 
     def reprice(self, stored: Mapping[str, StoredRun], since_us: int, position: int) -> list[RepricedRun]:
-        """Call this between batches, when storage has all that the cache has. The runs are loaded again when needed."""
+        """Reprice the stored runs, and return those whose cost changed.
+
+        Call this between batches, when everything in the cache has been stored. The runs are evicted from the cache,
+        and are loaded again when needed.
+        """
         for run_id in stored.keys() & self._cache.keys():
             self._room += _weight(self._cache.pop(run_id))
         return [new for run in stored.values() if (new := reprice_run(run, self._prices, since_us, position))]
@@ -229,14 +234,15 @@ def _record(run: Run, received: _ReceivedEvent, changes: Changes) -> None:
 
 
 def _apply(run: Run, received: _ReceivedEvent) -> str:
-    """Returns the id of the span in which the event is activity, if it is any."""
+    """Apply an event to its run. Returns the id of the span in which it shows new activity, or an empty string."""
     event = received.event
     is_news = run.note_time(event.time_us)
     run.imported &= event.imported
     if received.span is not None:
         is_news |= run.add(facts.without_bulk(received.span))
     elif isinstance(event, End):
-        run.note_time(event.started_us)  # as it would have, had it come before its better
+        # This end was superseded. Its start time still counts, so that arrival order makes no difference.
+        run.note_time(event.started_us)
     run.hear(received.record.position, is_news=is_news)
     if isinstance(event, Heartbeat):
         run.heartbeat_s = max(run.heartbeat_s or 0, event.interval_s)
@@ -245,7 +251,11 @@ def _apply(run: Run, received: _ReceivedEvent) -> str:
 
 
 def _minute_of(first: _ReceivedEvent) -> int:
-    """Each day is a partition, so a wrong clock must not make thousands: old days are rounded up to one in sixteen."""
+    """Return the minute under which a new run is stored, given its first event.
+
+    Each day is a ClickHouse partition, and a wrong clock must not create thousands of them. So days more than a month
+    past are rounded up to one in sixteen.
+    """
     now = int(first.record.time_s) // 60
     day, of_day = divmod(min(max(first.event.time_us // 60_000_000, _FIRST_DAY * _DAY_MIN), now), _DAY_MIN)
     return (day if now // _DAY_MIN - day < 32 else day | 15) * _DAY_MIN + of_day

@@ -6,17 +6,18 @@ from decimal import Decimal
 
 from runwatch_processors.core.rows import Span
 
-_MAX_DEPTH = 256  # and so a cycle of parents ends
+_MAX_DEPTH = 256  # This limit also ends the walk if parents form a cycle.
 
 
 class Budgets:
-    """A cost climbs from its call towards the root, and waits where a parent has not arrived yet."""
+    """Adds each call's cost to its ancestors. If a parent is missing, the cost is held until that parent arrives."""
 
     def __init__(self, spans: Mapping[str, Span]) -> None:
         self._spans = spans
         self._spent: dict[str, Decimal] = {}
         self._waiting: defaultdict[str, Decimal] = defaultdict(Decimal)
-        self.exceeded: dict[str, Decimal] = {}  # by span
+        # This holds the amount spent, by the id of each span that is over its budget.
+        self.exceeded: dict[str, Decimal] = {}
 
     def arrived(self, span: Span) -> None:
         if span.span_id in self._waiting:

@@ -1,4 +1,4 @@
-"""The real model and tool calls of a run, each counted once, and their totals."""
+"""A run's model and tool calls, deduplicated so that each counts once, and their totals."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -30,11 +30,13 @@ class Calls:
         self._by_model: defaultdict[str, Totals] = defaultdict(Totals)
         self._spans = spans
         self._duplicates, self._preparations = Duplicates(spans), Preparations()
-        self._agents: Agents | None = None  # most runs need none
-        self._budgets: Budgets | None = None  # likewise
-        self._is_stale = False  # the indexes only grow, so they are built again when a span takes something back
+        self._agents: Agents | None = None  # This is created on demand, since most runs do not need it.
+        self._budgets: Budgets | None = None  # This is also created on demand.
+        # The indexes can only grow, so they are rebuilt when a span contradicts its earlier version.
+        self._is_stale = False
         self._counted: dict[str, Span] = {}
-        self._corrected: dict[str, Correction | None] = {}  # as last written; None where that is not known
+        # This holds each span's correction as last written, or None if that is not known.
+        self._corrected: dict[str, Correction | None] = {}
         self._changed: dict[str, None] = {}
 
     def finished(self) -> Iterator[Span]:
@@ -65,7 +67,7 @@ class Calls:
             self._index(span)
 
     def recheck(self, corrected: Iterable[str]) -> None:
-        """Write the corrections again: a crash may have left the stored ones behind their spans."""
+        """Make the next recount rewrite the corrections, since a crash may have left the stored ones out of date."""
         for span_id in filter(self._spans.__contains__, [*corrected, *self._corrected]):
             self._corrected[span_id] = None
             self._changed[span_id] = None
@@ -89,7 +91,7 @@ class Calls:
                 self._count(call, +1)
                 self._counted[call.span_id] = call
             _note_increase(before, after, recount)
-            is_plain = len(group) == len(after) == 1 and self._agents is None  # as nearly every call is
+            is_plain = len(group) == len(after) == 1 and self._agents is None  # This is true of nearly every call.
             if not is_plain or span_id in self._corrected:
                 done.update(group)
                 recount.corrections += self._new_corrections(members, after, revision)
@@ -134,9 +136,9 @@ class Calls:
                 self._budgets.spend(call.span_id, times * call.spend_usd)
 
     def _new_corrections(self, members: list[Span], calls: list[Span], revision: int) -> Iterator[Correction]:
-        """For each member that the views would otherwise get wrong, unless that has been written already."""
+        """Yield a correction for each member that the views would otherwise get wrong, unless it is already written."""
         outer = outermost(members) if len(members) > 1 and len(calls) == 1 else None
-        # A duplicate that did not end well has a traceback of its own to show.
+        # Duplicates are shown as one span only if all succeeded, since a failed one has its own traceback to show.
         same_as = calls[0].span_id if outer and all(member.status == "ok" for member in members) else ""
         for member in members:
             call = self._counted.get(member.span_id)
@@ -158,16 +160,16 @@ class Calls:
 
 
 def _contradicts(span: Span, replaced: Span) -> bool:
-    """Whether a span takes back something by which duplicates may have been matched."""
+    """Whether a span's new version changes something by which its old version may have been matched as a duplicate."""
     if replaced.ended_us is not None:
         return True
     if replaced.kind in ("step", "http") and span.parent_id == replaced.parent_id:
-        return False  # every search for duplicates is still waiting for it
+        return False  # No search for duplicates has gone past this open span yet.
     return _identity(span) != _identity(replaced)
 
 
 def _completes(span: Span, replaced: Span) -> bool:
-    """Whether it is a later end that only adds the usage, as when a background call has been fetched."""
+    """Whether `span` is a later end that only adds usage, as when a background call's result has been fetched."""
     is_same = _identity(span) == _identity(replaced) and (span.started_us, span.model) == (
         replaced.started_us,
         replaced.model,

@@ -35,7 +35,10 @@ class Duplicates:
         return self._groups.get(span_id) or [span_id]
 
     def add(self, span: Span) -> None:
-        """Take a new span, or the end of one that was open. Any group that changes holds a call that is `add`ed."""
+        """Index a new span, or the end of an open one.
+
+        Any group that changes contains this span, or a call that `waiting_for` returned for it.
+        """
         for call_id in self._waiting_for.pop(span.span_id, ()):
             self._look_upward(self._spans[call_id])
         if span.kind not in CALL_KINDS:

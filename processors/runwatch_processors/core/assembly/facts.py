@@ -1,4 +1,4 @@
-"""One event to one row."""
+"""Converts one event into one row."""
 
 from itertools import islice
 
@@ -27,7 +27,7 @@ def span_row(event: Start | End, *, position: int, prices: PriceBook) -> Span:
     input_digest = _hash(input_text.encode())
     span = Span(
         run_id=event.run_id,
-        minute=0,  # until its run has been looked up
+        minute=0,  # The real minute is set once the run has been looked up.
         span_id=event.span_id,
         revision=_revision(event, input_digest),
         position=position,
@@ -72,14 +72,14 @@ def span_row(event: Start | End, *, position: int, prices: PriceBook) -> Span:
 
 
 def _request(event: Start | End, span: Span) -> str:
-    """Without its headers, which may count the tries."""
+    """Return the text that identifies an HTTP request. Headers are left out, since they may hold a retry count."""
     if isinstance(request := parsed(event.input), dict):
         return as_text({name: part for name, part in request.items() if name != "headers"})
     return span.attributes.get("url.full", span.attributes.get("http.url", "")) + span.input
 
 
 def without_bulk(span: Span) -> Span:
-    """The span as it is kept in memory, and as storage gives it back."""
+    """Return a copy of the span without its payloads. This is the form that is cached and that storage loads."""
     return msgspec.structs.replace(
         span,
         input="",
@@ -92,7 +92,7 @@ def without_bulk(span: Span) -> Span:
 
 
 def _abridged(attributes: dict[str, str]) -> dict[str, str]:
-    """A root's attributes are copied to its run's row, which is written again at every heartbeat."""
+    """Truncate a root's attributes. They are copied to the run's row, which is rewritten at every heartbeat."""
     kept = islice(attributes.items(), _RUN_ATTRIBUTES)
     return {key[:_RUN_ATTRIBUTE_CHARS]: cut(value, _RUN_ATTRIBUTE_CHARS) for key, value in kept}
 
@@ -131,8 +131,13 @@ def _hash(data: bytes) -> int:
 
 
 def _revision(event: Start | End, input_digest: int) -> int:
-    """The end that knows more wins, then the later one, and between equals the digest, so that order never does."""
-    abridged = None if event.input is None else input_digest  # the input is most of an event, and has been hashed
+    """Return the number that ranks rows of the same span, where the highest wins.
+
+    An end with a more informative status wins, then the later end. The event's digest breaks ties, so that arrival
+    order never matters.
+    """
+    # The input is most of an event and is already hashed, so its digest is used in its place.
+    abridged = None if event.input is None else input_digest
     digest = _digest(event, input=abridged)
     if isinstance(event, Start):
         return digest

@@ -19,7 +19,7 @@ class Failure(Struct):
 
 
 def trace_failure(root: Span, spans: Mapping[str, Span], unwell: Iterable[Span], last_start_us: int) -> Failure:
-    """Follow the root's error down through the spans that did not end well, for as long as one explains the next."""
+    """Follow the root's error down through the unsuccessful spans, for as long as a child explains its parent."""
     beneath: defaultdict[str, list[Span]] = defaultdict(list)
     ancestry = _Ancestry(spans)
     for span in unwell:
@@ -27,7 +27,7 @@ def trace_failure(root: Span, spans: Mapping[str, Span], unwell: Iterable[Span],
     chain = [root]
     while cause := _cause(chain[-1], beneath.pop(chain[-1].span_id, []), last_start_us):
         chain.append(cause)
-    # A step that a timeout cancelled is where it began, but the error is the timeout above it.
+    # If a timeout cancelled a step, the failure began in that step, but the error to report is the timeout above it.
     failed = [span for span in reversed(chain) if span.status == "failed"]
     error_class, failed = _classified(failed)
     return Failure(
@@ -39,10 +39,11 @@ def trace_failure(root: Span, spans: Mapping[str, Span], unwell: Iterable[Span],
 
 
 def _classified(failed: list[Span]) -> tuple[str, list[Span]]:
-    """The first class from the inside out, and the spans whose type and message belong with it.
+    """Return the innermost error class, and the spans from which to take the error's type and message.
 
-    An error that has a type keeps its class on the way up, unless an exception of another type takes its place. A
-    `KeyError` is no server error, though the request around it was answered with a 500.
+    `failed` is ordered from the innermost span outwards. An error that has a type keeps its class on the way up, unless
+    an exception of another type takes its place. A `KeyError` is not a server error, even if the request around it was
+    answered with a 500.
     """
     inner_type = ""
     for place, span in enumerate(failed):
@@ -57,7 +58,7 @@ def _classified(failed: list[Span]) -> tuple[str, list[Span]]:
 
 
 def hidden_failure(root: Span, spans: Mapping[str, Span], unwell: Iterable[Span], last_start_us: int) -> Span | None:
-    """The agent whose error ended the run, where the spans from it up to the root would not have shown that."""
+    """Return the agent span whose error ended the run, if all its ancestors hide errors. Otherwise return None."""
     final = (span for span in unwell if span.kind == "agent" and (span.ended_us or 0) >= last_start_us)
     for agent in sorted(final, key=lambda span: (span.started_us, span.span_id)):
         parent, passed = spans.get(agent.parent_id), set()
@@ -70,7 +71,7 @@ def hidden_failure(root: Span, spans: Mapping[str, Span], unwell: Iterable[Span]
 
 
 def trace_loss(root: Span | None, spans: Mapping[str, Span], unfinished: Iterable[Span]) -> Failure:
-    """The deepest span that never ended; of several, the last to start."""
+    """Return a lost run's failure, placed at the deepest span that never ended. A tie goes to the last to start."""
     ancestry = _Ancestry(spans)
     span = max(unfinished, key=lambda span: (ancestry.depth(span), span.started_us, span.span_id), default=None)
     error_type, told = (root.error_type, root.error_message) if root is not None else ("", "")
@@ -78,7 +79,10 @@ def trace_loss(root: Span | None, spans: Mapping[str, Span], unfinished: Iterabl
 
 
 def enclosing_step(span: Span, spans: Mapping[str, Span]) -> Span:
-    """A model's name or a URL says little without the step that called it. Any other span is its own step."""
+    """Return the step that made a model call or request, since a model's name or a URL says little alone.
+
+    Any other span is returned unchanged, as is a call with no step above it but the root.
+    """
     step, passed = span, set()
     while step.kind in ("llm", "http") and step.span_id not in passed and step.parent_id in spans:
         passed.add(step.span_id)
@@ -96,7 +100,7 @@ def _cause(span: Span, candidates: list[Span], last_start_us: int) -> Span | Non
         return same
     if span.cause_id == span.span_id:
         return None
-    # With no better evidence: an error after which the run started nothing more was not recovered from.
+    # With no better evidence, assume that the last error was fatal if the run started nothing after it.
     return failed[0] if failed and (failed[0].ended_us or 0) >= last_start_us else None
 
 
@@ -107,7 +111,7 @@ def same_error(outer: Span, inner: Span) -> bool:
 
 
 class _Ancestry:
-    """Walks towards the root that share their work, and that end even if parents form a cycle."""
+    """Memoized walks from a span towards the root. They terminate even if parents form a cycle."""
 
     def __init__(self, spans: Mapping[str, Span]) -> None:
         self._spans = spans

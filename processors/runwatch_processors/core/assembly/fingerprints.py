@@ -1,4 +1,4 @@
-"""What makes two calls the same call, for the loop rule. Zero stands for a call whose content is unknown."""
+"""Fingerprints by which the loop rule recognizes identical calls. Zero means that a call's content is unknown."""
 
 import msgspec
 from msgspec import Raw
@@ -16,7 +16,7 @@ _canonical = msgspec.json.Encoder(order="sorted").encode
 def add_fingerprint(span: Span) -> None:
     if not span.input and not span.output:
         return
-    # An error's message often holds the id of the request.
+    # The error's message is left out, because it often holds the id of the request.
     result = (span.error_type, span.error_class) if span.status == "failed" else span.output
     if span.kind == "tool":
         span.fingerprint = _hash(span.name, span.input, *(result if isinstance(result, tuple) else [result]))
@@ -28,14 +28,15 @@ def add_fingerprint(span: Span) -> None:
     opening = _opening(messages) if messages else span.input[:_OPENING_CHARS]
     span.conversation, span.prompt_chars = _hash(opening), len(span.input)
     if requested := _requested_tools(span.output):
-        # The prompt grows and the ids change. What counts is what the model was just told, and what it asks for.
+        # The prompt grows and the ids change on every turn, so only the latest tool results and the requested tools are
+        # hashed.
         span.fingerprint = _hash(str(span.conversation), _canonical([_last_results(messages), requested]))
     else:
         span.fingerprint = _hash(str(span.conversation), bytes(messages[-1]) if messages else span.input, str(result))
 
 
 def _opening(messages: list[Raw]) -> bytes:
-    """Up to the first message that is not the system's: it tells one conversation from another."""
+    """Return the messages up to and including the first non-system one. They identify the conversation."""
     head = []
     for message in messages[:_MAX_SYSTEM_MESSAGES]:
         head.append(text := bytes(message))

@@ -1,8 +1,8 @@
-"""Finding that a run repeats one call, or a short cycle of calls, with the same inputs and results.
+"""Detects a run that repeats one call, or a short cycle of calls, with the same inputs and results.
 
-Calls that overlap in time are one beat, so a fan-out is not a repetition. The beats are read in two ways. In the first,
-every call has to be the same. In the second, a model may say what it likes as long as one conversation keeps growing,
-and the tools that it calls have to be the same.
+Calls that overlap in time are grouped into one "beat", so that a fan-out is not a repetition. Beats are compared in two
+ways. In the exact comparison, every call has to be the same. In the loose one, the model's replies may differ as long
+as one conversation keeps growing, but the tool calls have to be the same.
 """
 
 from bisect import bisect_right, insort
@@ -14,7 +14,7 @@ from msgspec import Struct
 from runwatch_processors.core.rows import Span
 
 MAX_CYCLE_BEATS = 8
-_CALLS_PER_BEAT = 3  # on average, in the stretch that is looked at
+_CALLS_PER_BEAT = 3  # This assumed average sets how many calls the search looks back over.
 
 _Beat = frozenset[object]
 
@@ -26,7 +26,7 @@ class Loop(Struct):
 
 class Loops:
     def __init__(self) -> None:
-        self._calls: list[Span] = []  # by their end
+        self._calls: list[Span] = []  # These are sorted by end time.
         self._seen: Counter[int] = Counter()
 
     def add(self, calls: Iterable[Span]) -> None:
@@ -35,7 +35,7 @@ class Loops:
             self._seen[call.fingerprint] += 1
 
     def find(self, new_calls: Iterable[Span], above: float) -> Loop | None:
-        """A loop that one of these calls, which have been added, is part of."""
+        """Return a loop of more than `above` repeats that involves the new calls, or None. `add` the calls first."""
         times = int(above) + 1
         suspects = [call for call in new_calls if call.fingerprint and self._seen[call.fingerprint] >= times]
         # A call that arrives late may complete a loop that ends after it.
@@ -54,7 +54,7 @@ def _order(call: Span) -> tuple[int, str]:
 
 
 def _beats(calls: list[Span]) -> list[list[Span]]:
-    """Latest first."""
+    """Group calls that overlap in time into beats, and return the beats with the latest first."""
     beats: list[list[Span]] = []
     start_us = 0
     for call in reversed(calls):
@@ -88,7 +88,7 @@ def _repeating(beats: list[list[Span]], marks: list[_Beat], times: int) -> Loop 
     for length in range(1, MAX_CYCLE_BEATS + 1):
         same = next((n for n in range(len(marks) - length) if marks[n] != marks[n + length]), len(marks) - length)
         repeats = (same + length) // length
-        # A conversation that merely goes on is no loop.
+        # A conversation that only grows, with no repeated fingerprint, is not a loop.
         if repeats >= times and any(isinstance(mark, int) and mark > 0 for beat in marks[:length] for mark in beat):
             return Loop(repeats, [call for beat in reversed(beats[:length]) for call in beat])
     return None

@@ -1,4 +1,4 @@
-"""The real calls that a group of duplicates stands for, with the best numbers that any of them has."""
+"""Merges a group of duplicate spans into the calls that really happened, with the best usage and cost available."""
 
 from collections import defaultdict
 
@@ -20,7 +20,10 @@ _INTERCEPTED = "runwatch.http"
 
 
 def real_calls(members: list[Span], wrappers: set[str]) -> list[Span]:
-    """The calls that a group of duplicates stands for: those of the source that saw the most, from closest up."""
+    """Return the calls that a group of duplicates represents.
+
+    They are taken from the source that reported the most calls, preferring the spans closest to the provider.
+    """
     if len(members) == 1:
         return members if members[0].kind in CALL_KINDS else []
     members = sorted(members, key=_closeness)
@@ -29,10 +32,12 @@ def real_calls(members: list[Span], wrappers: set[str]) -> list[Span]:
         by_source[span.source].append(span)
     calls = max(by_source.values(), key=len)
     metered = max(([span for span in spans if span.is_metered] for spans in by_source.values()), key=len)
-    if len(metered) > max(sum(call.is_metered for call in calls), 1):  # a source that saw fewer has more usage
+    # A source that reported fewer calls has usage for more of them.
+    if len(metered) > max(sum(call.is_metered for call in calls), 1):
         calls = metered + calls[len(metered) :]
     if len(calls) == 1:
-        # The span with the best numbers may have no content; one with the same outcome that has it shows the call.
+        # The span with the best numbers may have no content. If so, use a duplicate that has content and the same
+        # status.
         alike = (span for span in members if span.has_input and span.status == calls[0].status)
         return [_with_numbers(calls[0] if calls[0].has_input else next(alike, calls[0]), [*calls, *members])]
     if not any(call.is_metered for call in calls) and (succeeded := [call for call in calls if call.status == "ok"]):
@@ -42,7 +47,10 @@ def real_calls(members: list[Span], wrappers: set[str]) -> list[Span]:
 
 
 def _closeness(span: Span) -> tuple[bool, float, str]:
-    """Of two duplicates, the shorter is nearer the wire, and its usage is the provider's own."""
+    """Return a sort key that puts spans with usage first, and then the shortest.
+
+    The shorter of two duplicates is closer to the network request, so its usage is the provider's own.
+    """
     duration_us = float("inf") if span.ended_us is None else span.ended_us - span.started_us
     return not span.is_metered, duration_us, span.span_id
 
@@ -54,7 +62,8 @@ def _with_numbers(call: Span, duplicates: list[Span]) -> Span:
         or [duplicate for duplicate in duplicates if duplicate.is_estimated]
         or [call]
     )
-    # A duplicate with only an estimate may have seen a billable part that a priced one further out knows nothing of.
+    # An estimate ranks with a price: the estimated duplicate may have seen a billable part that a priced one further
+    # out missed.
     best = min(informed, key=lambda duplicate: (duplicate.cost_status != "reported", not _has_amount(duplicate)))
     counted = best if best.has_usage else next((duplicate for duplicate in informed if duplicate.has_usage), best)
     return msgspec.structs.replace(
@@ -73,6 +82,6 @@ def _has_amount(span: Span) -> bool:
 
 
 def outermost(members: list[Span]) -> Span:
-    """The duplicate that knows best where the call was made: a framework's, rather than one seen on the wire."""
+    """Return the duplicate that best shows where the call was made, preferring a framework's to an intercepted one."""
     ids = {member.span_id for member in members}
     return max(members, key=lambda span: (span.parent_id not in ids, span.source != _INTERCEPTED, _closeness(span)[1:]))

@@ -8,10 +8,14 @@ from runwatch_processors.core.rows import Span
 
 
 class Preparations:
-    """A span in which no model answered prepares a call, if its library's very next span beside it is that call."""
+    """The set of model spans that only prepared a call.
+
+    A span is in it if no model answered in the span, and the next sibling from the same library is the call itself.
+    """
 
     def __init__(self) -> None:
-        self._siblings: defaultdict[tuple[str, str], list[Span]] = defaultdict(list)  # by parent and source, in order
+        # The keys are parent id and source, and each list is sorted by start time.
+        self._siblings: defaultdict[tuple[str, str], list[Span]] = defaultdict(list)
 
     def __contains__(self, span: Span) -> bool:
         if not span.is_blank:
@@ -21,7 +25,7 @@ class Preparations:
         return index < len(siblings) and not siblings[index].is_blank and may_be_same_model(span, siblings[index])
 
     def add(self, span: Span) -> list[str]:
-        """Take a model span. Returns the id of the span before it, if that one may now be judged differently."""
+        """Index a model span. Returns a list with the previous sibling's id, if that may now be judged differently."""
         if span.ended_us is None:
             return []
         siblings = self._siblings[span.parent_id, span.source]

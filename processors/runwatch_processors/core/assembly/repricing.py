@@ -1,4 +1,4 @@
-"""Pricing a stored run again. The preview and the processor that carries it out both use this."""
+"""Reprices a stored run. Both the preview and the processor that carries out the repricing use this module."""
 
 from decimal import Decimal
 
@@ -21,12 +21,15 @@ class RepricedCall(Struct):
 class RepricedRun(Struct):
     row: RunRow
     corrections: list[Correction]
-    spans: list[Span]  # those whose cost has changed, without their payloads
-    calls: list[RepricedCall]  # the real calls among them
+    spans: list[Span]  # These are the spans whose cost has changed, without their payloads.
+    calls: list[RepricedCall]  # These are the deduplicated calls whose cost has changed.
 
 
 def reprice_run(stored: StoredRun, prices: PriceBook, since_us: int, position: int = 0) -> RepricedRun | None:
-    """Returns None if no cost changes. Only the run's totals do, so no verdict is revised and no rule is judged."""
+    """Return the run at the given prices, or None if no cost changes.
+
+    Only the run's totals are updated: no verdict is revised and no rule is evaluated.
+    """
     best = {span.span_id: span for span in sorted(stored.spans, key=lambda span: span.revision)}
     models = (span for span in best.values() if span.kind == "llm" or (span.kind == "agent" and span.is_metered))
     changed = {

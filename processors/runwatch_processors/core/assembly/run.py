@@ -24,7 +24,10 @@ class RunChange(Struct):
 
     @property
     def has_new_status(self) -> bool:
-        """A wrapper that turns out to be a run has not been told of before, whatever its status was."""
+        """Whether the run's status is new.
+
+        It is also new when a wrapper turns out to be a run, because a wrapper's status is never reported.
+        """
         before, after = self.before, self.after
         return before is None or before.status != after.status or (before.is_wrapper and not after.is_wrapper)
 
@@ -56,7 +59,7 @@ class Run:
             self._restore(stored)
 
     def _restore(self, stored: StoredRun) -> None:
-        # Spans that are ahead of the row were stored just before a crash, and have not reached the metrics.
+        # Spans newer than the run row were stored just before a crash, and the metrics have not counted them yet.
         ahead = [span for span in stored.spans if span.position > self.revision]
         for span in stored.spans:
             if span.position <= self.revision:
@@ -68,19 +71,22 @@ class Run:
         self.calls.recheck(stored.corrected)
 
     def hear(self, position: int, *, is_news: bool) -> None:
-        """The record at `position` held events of this run. What is replayed or repeated is no sign of life."""
+        """Note that the record at `position` held events of this run.
+
+        Replayed or repeated events do not end the run's silence.
+        """
         if position >= self.revision and is_news:
             self.silent = False
         self.revision = max(self.revision, position)
 
     def fall_silent(self, position: int) -> None:
-        """The tick at `position` found the run overdue. A replayed one is no evidence."""
+        """Mark the run as silent, because the tick at `position` found it overdue. A replayed tick is ignored."""
         if position > self.revision:
             self.revision = position
             self.silent = True
 
     def note_time(self, time_us: int) -> bool:
-        """True if it is later than anything else of the run."""
+        """Extend the run's time range to include `time_us`. Returns True if that is the run's latest time so far."""
         if time_us < self._first_us:
             self._first_us = time_us
         if is_latest := time_us > self._last_us:
@@ -91,7 +97,7 @@ class Run:
         return (known := self.spans.get(span.span_id)) is None or known.revision < span.revision
 
     def add(self, span: Span) -> bool:
-        """False if the run already has the span, or a better row for it."""
+        """Add a span to the run. Returns False if the run already has the same row for it, or a better one."""
         self.note_time(span.started_us)
         self.note_time(span.ended_us or span.started_us)
         span_id = span.span_id
@@ -105,7 +111,7 @@ class Run:
         self.spans[span_id] = span
         self.weight += _weight(span)
         if span.source == LINK_SOURCE and span.ended_us is not None:
-            pass  # what became of the run that it stands for is no part of this one
+            pass  # This span links to another run, whose outcome does not affect this run.
         elif span.status in ("running", "lost"):
             self._unfinished[span_id] = span
         elif span.status != "ok":
@@ -122,7 +128,7 @@ class Run:
 
     def _note_start(self, span: Span, replaced: Span | None) -> None:
         if replaced is not None and replaced.started_us != span.started_us:
-            self._start_range = None  # found again when it is needed, which is seldom
+            self._start_range = None  # The range is recomputed when it is next needed, which is seldom.
         elif self._start_range is not None:
             self._start_range = min(self._start_range[0], span.started_us), max(self._start_range[1], span.started_us)
 
@@ -188,9 +194,11 @@ class Run:
         return any(span.status == "running" for span in self._unfinished.values())
 
     def _root(self) -> Span | None:
-        """The span without a parent. Else one whose parent is absent: at once if that is remote, else in silence.
+        """Return the run's root span, or None if it has none yet.
 
-        Where a caller that we cannot see made several requests, the worst of them speaks for the run.
+        A span without a parent comes first. Otherwise a span whose parent is missing is used: at once if that parent is
+        remote, and else only when the run is silent. If an untraced caller made several requests, the one with the
+        worst status is the root.
         """
         self._roots = {span_id: span for span_id, span in self._roots.items() if span.parent_id not in self.spans}
         stand_ins = (
@@ -219,7 +227,7 @@ class Run:
 
     def _status(self, root: Span | None, decider: Span | None) -> RunStatus:
         if root is not None and decider is not None and decider.status != "running":
-            # A span that stands in for want of a root cannot vouch for a run that we saw start and not end.
+            # A substitute for the missing root cannot decide the status while some span has started and never ended.
             stands_in = root.parent_id and not root.remote_parent
             return "lost" if stands_in and self._unfinished else decider.status
         if not self.silent:

@@ -1,4 +1,4 @@
-"""What a run's spans say about the run: its agent, session, labels and so on. The outermost span that says wins."""
+"""Run attributes, such as agent, session and labels. Each is taken from the outermost span that sets it."""
 
 from collections.abc import Mapping
 from operator import attrgetter
@@ -37,7 +37,7 @@ class RunAttributes:
         return any(rank[-1] == span.span_id for rank, _ in winners)
 
     def _enter(self, span: Span) -> None:
-        # A span that holds another starts no later and ends no sooner.
+        # The outermost span ranks first: a span that contains another starts no later and ends no sooner.
         rank = bool(span.parent_id), span.kind != "agent", span.started_us, -(span.ended_us or 2**63), span.span_id
         for name, value in zip(_FIELDS, _values_of(span), strict=True):
             if value:

@@ -6,7 +6,7 @@ from runwatch_processors.core.rows import Span
 
 
 class Timeline:
-    """Spans that have ended, by their start."""
+    """An index of finished spans, sorted by start time."""
 
     def __init__(self) -> None:
         self._calls: list[tuple[int, int, str]] = []

@@ -8,7 +8,7 @@ from runwatch_processors.core.rows import Span
 
 
 class Totals(Struct):
-    """These are columns of the run's row."""
+    """The sums over a set of calls. Each field is also a column of the run's row."""
 
     llm_calls: int = 0
     llm_errors: int = 0

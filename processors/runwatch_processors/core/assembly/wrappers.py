@@ -1,8 +1,9 @@
-"""What is around an agent's work and is not that work: a request that a server took, or the process of a program.
+"""Wrappers are spans around an agent's work: a request that a server handled, or the process of a program.
 
-A request's status says how the server answered. The verdict is that of the agent beneath it. And a request with no
-agent, model or tool in it is not a run at all: it is stored, but is in no list, rate or alert. Nor is a process or a
-trace whose agents all made runs of their own, unless it failed of something that none of them accounts for.
+A request's status only says how the server answered, so the verdict comes from the agent beneath it. A request with no
+agent, model or tool in it is not a run at all: it is stored, but appears in no list, rate or alert. The same holds for
+a process or trace whose agents all made runs of their own, unless it failed with an error that none of those runs
+explains.
 """
 
 from collections.abc import Iterator, Mapping
@@ -12,9 +13,9 @@ from runwatch_processors.core.assembly.duplicates import CALL_KINDS
 from runwatch_processors.core.assembly.failure import same_error
 from runwatch_processors.core.rows import Span
 
-# Where several spans could speak for a run, the first of these does.
+# If several spans could decide a run's status, the one whose status has the lowest number here does.
 URGENCY = {"running": 0, "lost": 1, "failed": 2, "cancelled": 3, "ok": 4}
-_MAX_DEPTH = 256  # and so a cycle of parents ends
+_MAX_DEPTH = 256  # This limit also ends the walk if parents form a cycle.
 
 
 class Wrappers:
@@ -26,7 +27,7 @@ class Wrappers:
         self._entries: dict[str, Span] = {}
         self._unplaced: dict[str, Span] = {}  # the calls that have not been followed up to a request yet
         self._framework_ids: set[str] = set()
-        self._request_id = ""  # of the request for which those two hold
+        self._request_id = ""  # `_unplaced` and `_framework_ids` were computed for this request.
 
     def add(self, span: Span, replaced: Span | None) -> None:
         if replaced is not None:
@@ -57,11 +58,14 @@ class Wrappers:
         return bool(self._links) and root.status != "lost"
 
     def awaits_agent(self, request: Span) -> bool:
-        """Whether work goes on after the answer: a call has come, and the span that it was made in has not."""
+        """Whether work continues after the response: a call has arrived, but the span that it was made in has not."""
         return not self._agents and not self._place_calls(request)
 
     def deciding_span(self, request: Span) -> Span:
-        """Of an agent that was tried again, the last try counts. Of several agents, the one that fared worst."""
+        """Return the span beneath the request whose status is the run's, or the request itself if there is none.
+
+        If an agent was retried, its last attempt counts. Among several agents, the one with the worst status counts.
+        """
         agents = [span for span in self._agents.values() if not any(up.kind == "agent" for up in self._above(span))]
         last_tries: dict[str, Span] = {}
         for span in sorted(agents or self._framework_tops(request), key=_end_order):
@@ -69,7 +73,10 @@ class Wrappers:
         return min(last_tries.values(), key=lambda span: (URGENCY[span.status], _end_order(span)), default=request)
 
     def _framework_tops(self, request: Span) -> list[Span]:
-        """A graph is seldom marked as an agent. It is the outermost span of the library that traced a call."""
+        """Return the outermost span of each library that traced a call.
+
+        These stand in for agent spans, because a framework's graph is seldom marked as an agent.
+        """
         is_whole = self._place_calls(request)
         return [self._spans[span_id] for span_id in self._framework_ids] if is_whole else []
 
@@ -99,6 +106,9 @@ def _end_order(span: Span) -> tuple[int, str]:
 
 
 def _is_passed_up(link: Span, root: Span) -> bool:
-    """An OpenTelemetry span names an exception with its module, and may leave out the message."""
+    """Whether the root failed with the linked run's error.
+
+    An OpenTelemetry span qualifies an exception's name with its module, and may leave out the message.
+    """
     is_same_type = link.error_type != "" and root.error_type.rpartition(".")[2] == link.error_type
     return same_error(root, link) or (is_same_type and not root.error_message)

@@ -25,7 +25,7 @@ _DATE_SUFFIX = re.compile(r"-\d{4}-?\d\d-?\d\d$")
 
 
 class ConfiguredPrice(NamedTuple):
-    """The days are in UTC, and both are included."""
+    """Rates that apply from `first_day` to `last_day`. The days are in UTC, and both are included."""
 
     rates: Rates
     first_day: date = date.min
@@ -34,7 +34,10 @@ class ConfiguredPrice(NamedTuple):
 
 class PriceBook:
     def __init__(self, configured: Mapping[str, Sequence[ConfiguredPrice]] | None = None) -> None:
-        """`configured` prices win. Their names may have a `*`, and also stand for a name with a provider or a date."""
+        """`configured` prices override the built-in ones.
+
+        Their names may contain a `*`, and also match a model name that has a provider prefix or a date suffix.
+        """
         self._configured = [(name.lower(), price) for name, prices in (configured or {}).items() for price in prices]
         self._providers = data_snapshot.get_snapshot().providers
         self._model = lru_cache(4096)(self._find_model)
@@ -43,7 +46,7 @@ class PriceBook:
     def rates(
         self, provider: str, model: str, tier: str, at_us: int, speed: str = "", region: str = ""
     ) -> Rates | None:
-        """The rates at the time of the call: prices change with the date, and some with the hour."""
+        """Return the rates at the time of the call, or None if unknown. Prices change by date, and some by hour."""
         if len(provider) + len(model) > _MAX_NAME_CHARS:
             return None
         return self._rates(provider, model, tier, speed, region, at_us // _MINUTE_US)
@@ -66,14 +69,15 @@ class PriceBook:
         return next(chain(exact, fitting), None)
 
     def _find_built_in(self, provider_name: str, name: str, terms: dict[str, str], when: datetime) -> Rates | None:
-        if name.endswith(":free") and provider_name not in _SELF_HOSTED:  # The library finds the paid model for most.
+        # For most of these names, genai-prices would find the paid model.
+        if name.endswith(":free") and provider_name not in _SELF_HOSTED:
             is_openrouter = provider_name == "openrouter" or name.startswith("openrouter/")
             return built_in_rates(name, ModelPrice(), lambda _: Decimal(0), is_exact=is_openrouter)
         if (found := self._model(provider_name, name)) is None:
             return None
         provider, model = found
         if provider.id == "groq" and terms.get("service_tier") == "flex":
-            del terms["service_tier"]  # it has higher limits, at the same price
+            del terms["service_tier"]  # Groq's flex tier has higher limits at the same price.
         # A model that is found under another provider has that provider's standard rates, but not its tiers.
         variants = model.price_variants if any(model is own for own in provider.models) else None
         listed = [each.when for each in variants or () if each.constraint is None or each.constraint.active(when)]
@@ -102,12 +106,12 @@ class PriceBook:
 
 
 def _with_slash(model: str) -> str:
-    """Some frameworks write "openai:gpt-4o"."""
+    """Rewrite "openai:gpt-4o", as some frameworks spell it, to "openai/gpt-4o"."""
     return re.sub(r"^(?!ft:)([a-z_-]+):(?=[a-z])", r"\1/", model)
 
 
 def _readings(provider: str, model: str) -> Iterator[tuple[str | None, str]]:
-    """Ways to read a provider and a model's name, the most literal first."""
+    """Yield the (provider, model) pairs to look up, the most literal first."""
     model = _with_slash(model)
     prefix, _, bare = model.rpartition("/")
     if provider in _SELF_HOSTED or prefix in _SELF_HOSTED:
@@ -121,4 +125,4 @@ def _readings(provider: str, model: str) -> Iterator[tuple[str | None, str]]:
     if _BEDROCK_ID.match(bare):
         yield "aws", bare
     yield None, bare
-    yield "openai", bare  # the library guesses no provider for its embedding models
+    yield "openai", bare  # genai-prices does not guess the provider of OpenAI's embedding models.

@@ -24,7 +24,7 @@ _FINISH_REASON = re.compile(r'"finish_reason": ?"(\w+)"')
 _FINISH_ATTRIBUTES = ("gen_ai.response.finish_reasons", "llm.finish_reason", "ai.response.finishReason")
 _STREAM_ATTRIBUTES = ("gen_ai.request.stream", "gen_ai.is_streaming", "llm.is_streaming")
 _OUT_OF_TOKENS = re.compile(r"length|max_(output_)?tokens", re.IGNORECASE)
-_COST_QUANTUM = Decimal("1e-12")  # the scale of the column, so that sums agree wherever they are made
+_COST_QUANTUM = Decimal("1e-12")  # This is the column's scale. Rounding to it makes sums in Python and SQL agree.
 _MAX_USD = Decimal(10**15)
 _SDK_SOURCES = ("", "runwatch.http")
 
@@ -33,7 +33,7 @@ _decode_bill = msgspec.json.Decoder(Bill).decode
 
 
 def add_model_call(span: Span, call: ModelCall, prices: PriceBook, http_status: int | None = None) -> None:
-    """Call this when the span has its status, error, input and output."""
+    """Fill in the span's model, usage and cost. Call this once the span has its status, error, input and output."""
     span.provider, span.model = call.provider, call.model
     span.params, span.first_token_ms = as_text(call.params), call.first_token_ms
     usage, bill = read_bill(call)
@@ -58,7 +58,8 @@ def add_model_call(span: Span, call: ModelCall, prices: PriceBook, http_status: 
 def reprice(span: Span, prices: PriceBook) -> Span:
     """A copy of a stored row, with its cost at these prices. The row needs none of its payloads."""
     if not span.billing and span.cost_status != "no_price":
-        # The row is from before tiers and one-hour cache writes were stored, so its cost knows more than we do now.
+        # This row predates the storing of tiers and one-hour cache writes. Its cost was computed from more than the row
+        # holds, so only a configured price replaces it.
         rates = prices.rates(span.provider, span.model, "", span.started_us)
         if rates is None or not rates.is_configured:
             return span
@@ -79,7 +80,7 @@ def _add_cost(span: Span, bill: Bill, prices: PriceBook) -> None:
 
 
 def _price(span: Span, bill: Bill, rates: Rates | None, prices: PriceBook) -> tuple[CostStatus, Decimal | None]:
-    """The amount is the cost if the status is `priced`, and otherwise an estimate."""
+    """Return the cost status and an amount, which is the cost if the status is `priced` and otherwise an estimate."""
     has_usage = span.has_usage or bool(bill.details)
     if not has_usage and bill.estimate is None:
         has_begun = bill.reported_usd is not None or span.first_token_ms is not None
@@ -102,7 +103,10 @@ def _price(span: Span, bill: Bill, rates: Rates | None, prices: PriceBook) -> tu
 
 
 def _cost_of_parts(span: Span, bill: Bill, prices: PriceBook) -> Cost:
-    """Each part has its own model's rates, and its own prompt's length decides whether they are the dearer ones."""
+    """Sum the costs of a call's parts.
+
+    Each part uses its own model's rates, and the length of its own prompt decides whether the long-prompt rates apply.
+    """
     usd, is_exact = Decimal(0), True
     for part in bill.parts:
         usage = part.usage if bill.estimate is None else _completed(part.usage, bill.estimate)
@@ -137,7 +141,10 @@ def _completed(usage: Usage, estimate: Usage) -> Usage:
 
 
 def _estimate(span: Span, call: ModelCall) -> Usage | None:
-    """None for a call that failed with no sign that the model began: it was refused, or never got there."""
+    """Return the call's estimated token counts, or None if there is no estimate.
+
+    There is none for a call that failed with no sign that the model began, since it was refused or never arrived.
+    """
     estimate = call.estimated_usage or estimate_usage(span.input, call.params, span.output, ok=span.status == "ok")
     if estimate is None:
         return None
@@ -160,7 +167,10 @@ def _is_blank(span: Span, bill: Bill) -> bool:
 
 
 def _is_cut(span: Span) -> bool:
-    """By the reason that the model gave for stopping or, if it gave none, by its using all that it was allowed."""
+    """Whether the token limit cut the reply short.
+
+    The model's finish reason decides. If it gave none, a reply that used exactly the allowed tokens counts as cut.
+    """
     reasons = _FINISH_REASON.findall(span.output)
     reasons += filter(None, map(span.attributes.get, _FINISH_ATTRIBUTES))
     if reasons or not span.params or span.output_tokens is None:

@@ -1,8 +1,8 @@
 """What one model costs at one time and tier.
 
-genai-prices takes about 100 µs for a calculation, which is as much as the rest of a span's way. So a call that has only
-plain tokens is summed here, at the library's rates, and any other goes to the library. A test holds the two to the same
-result for every model that it lists.
+genai-prices takes about 100 µs per calculation, which is as long as all the rest of a span's processing. So a call that
+has only plain tokens is summed here, at the library's rates, and any other call goes to the library. A test checks that
+the two agree for every model that the library lists.
 """
 
 import re
@@ -23,13 +23,13 @@ Rate = Decimal | TieredPrices
 _ZERO = Decimal(0)
 _MEDIA_OUTPUTS = ("output_audio_tokens", "output_image_tokens", "output_video_tokens")
 _TOKEN_UNITS = frozenset(unit for unit, about in unit_data.items() if about["dimensions"]["family"] == "tokens")
-# A model that makes or hears only one medium has that medium's rate as its plain rate.
+# A model that outputs or accepts only one medium lists that medium's rate as its plain rate.
 _ONE_MEDIUM_OUT = re.compile(r"tts|^gpt-image|translate")
 _ONE_RATE_IN = re.compile(r"gemini|transcribe")
 
 
 class Cost(NamedTuple):
-    """`usd` is for what could be priced. It is the provider's bill only if `is_exact`."""
+    """`usd` covers the parts that could be priced. It equals the provider's bill only if `is_exact` is true."""
 
     usd: Decimal
     is_exact: bool
@@ -47,11 +47,12 @@ class Rates(Struct, frozen=True, kw_only=True):
     request: Decimal = _ZERO
     tools: Mapping[str, Decimal] = {}
     is_exact: bool = True  # false where these stand in for rates that are not listed
-    # The rest is for built-in rates. Configured ones cover tokens of every modality.
+    # The remaining fields are for built-in rates. Configured rates cover tokens of every modality.
     calculate: Callable[[genai_prices.Usage], Decimal] | None = None
-    units: frozenset[str] = _TOKEN_UNITS  # those that the rates cover
-    makes_media: bool = False  # its output has rates by modality
-    measures: frozenset[str] = frozenset()  # for a model that is not sold by the token: its seconds or pages
+    units: frozenset[str] = _TOKEN_UNITS  # These are the units that the rates cover.
+    makes_media: bool = False  # This is true if the model's output has separate rates by modality.
+    # For a model that is not sold by the token, these are its units, such as seconds or pages.
+    measures: frozenset[str] = frozenset()
 
     @property
     def is_configured(self) -> bool:
@@ -62,7 +63,10 @@ class Rates(Struct, frozen=True, kw_only=True):
         return bool((usage.input_tokens is None and self.input) or (usage.output_tokens is None and self.output))
 
     def cost(self, usage: Usage, *, itemized: bool = False) -> Cost | None:
-        """None if nothing that the model is sold by was counted. An unknown count of tokens is taken as 0."""
+        """Return the cost of the usage, or None if it has none of the units that the model is sold by.
+
+        An unknown count of tokens is taken as 0.
+        """
         if self.measures and self.measures.isdisjoint(usage.details):
             return None
         is_exact = self.is_exact and (itemized or not self.makes_media)
@@ -105,7 +109,8 @@ def built_in_rates(
     def each(unit: str) -> Decimal:
         return _for_prompt(listed.get(unit, _ZERO), 0) / int(unit_data[unit]["per"])
 
-    # Images and video in a prompt are billed as input unless they have a rate. Audio, and media that is made, are not.
+    # Images and video in a prompt are billed as plain input unless they have their own rate. Audio input and generated
+    # media are covered only if they have a rate.
     units = {unit for unit in _TOKEN_UNITS if unit not in (*_MEDIA_OUTPUTS, "input_audio_tokens")} | listed.keys()
     if _ONE_MEDIUM_OUT.search(model_id):
         units.update(_MEDIA_OUTPUTS)
@@ -147,7 +152,7 @@ def _for_library(usage: Usage) -> genai_prices.Usage:
 
 
 def _for_prompt(rate: Rate, prompt_tokens: int) -> Decimal:
-    """A long prompt moves all of a call's tokens to a dearer tier."""
+    """Return the rate for a prompt of this length. A long prompt moves all of a call's tokens to a higher tier."""
     if isinstance(rate, Decimal):
         return rate
     return next((tier.price for tier in reversed(rate.tiers) if prompt_tokens > tier.start), rate.base)

@@ -9,14 +9,14 @@ import re
 from genai_prices.data_snapshot import find_provider_by_id
 from genai_prices.types import ModelInfo, ModelPrice, Provider
 
-# Senders give these names to any host that speaks their API.
+# Instrumentations give these provider names to any host that has a compatible API.
 _APIS = frozenset({"openai", "anthropic"})
-# These sell others' closed models at the maker's price.
+# These providers resell other makers' closed models at the maker's price.
 _PASS_THROUGH = _APIS | {"google", "aws", "azure", "openrouter"}
 _CLOSED_MAKERS = _APIS | {"google", "x-ai", "meta", "perplexity", "voyageai", "elevenlabs", "cursor", "typesafe"}
-# Their names for models are theirs alone, such as "accounts/fireworks/models/…".
+# These hosts have model names that no other host uses, such as "accounts/fireworks/models/…".
 _HOSTS_WITH_OWN_NAMES = frozenset({"aws", "fireworks", "cloudflare", "databricks"})
-# Names of open weights, which the library finds under a maker that sells nothing by that name.
+# These are open-weight models that genai-prices finds under their maker, which sells nothing by that name.
 _WEIGHTS = re.compile(r"gpt-oss|gemma|deepseek-(r1|v3)")
 _MAKERS_OF_WEIGHTS = frozenset({"openai", "google", "deepseek"})
 _ALWAYS_SEARCHES = re.compile(r"-search-(preview|api)|(^|/)sonar")
@@ -24,7 +24,10 @@ _OPENROUTER_VARIANT = re.compile(r":(online|nitro|floor|exacto|thinking|extended
 
 
 def is_sellers_price(host_name: str, model_name: str, lister: Provider, providers: list[Provider]) -> bool:
-    """`host_name` is the call's provider, and `lister` is the one under which its model was found."""
+    """Whether the listed price is what the call's host bills.
+
+    `host_name` is the call's provider, and `lister` is the provider under which genai-prices found the model.
+    """
     host = find_provider_by_id(providers, host_name) or find_provider_by_id(providers, host_name.partition(".")[0])
     if host is lister and lister.id not in _APIS:
         return True
@@ -34,7 +37,7 @@ def is_sellers_price(host_name: str, model_name: str, lister: Provider, provider
         return False
     if lister.id in _CLOSED_MAKERS or lister.id in _HOSTS_WITH_OWN_NAMES:
         return True
-    # With no host, the name decides: it is the maker's own, or it begins with its provider, as in "groq/…".
+    # If the host is unknown, the price holds when the model's name has no prefix or has the lister's, as in "groq/…".
     prefix, slash, _ = model_name.partition("/")
     return host_name in ("", "litellm") and (not slash or find_provider_by_id(providers, prefix) is lister)
 

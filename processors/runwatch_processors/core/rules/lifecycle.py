@@ -20,7 +20,7 @@ class Finding(Struct, kw_only=True):
     environment: str = ""
     labels: dict[str, str] = field(default_factory=dict)
     run_id: str = ""
-    lasts_us: int | None = None  # for an alert that nothing may ever resolve
+    lasts_us: int | None = None  # An alert that might never be resolved otherwise expires after this long.
 
 
 def fire(rule: Rule, subject: str, previous: Alert | None, finding: Finding, now_us: int) -> Alert:
@@ -50,5 +50,5 @@ def resolve(alert: Alert, now_us: int) -> Alert:
 
 
 def has_expired(alert: Alert) -> bool:
-    """It was resolved for its age, and not because anything got better."""
+    """Whether the alert was resolved because of its age, and not because its condition cleared."""
     return not alert.is_firing and alert.changed_us == alert.expires_us

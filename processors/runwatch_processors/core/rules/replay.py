@@ -1,4 +1,4 @@
-"""A stored run, played again step by step past the rules about one run."""
+"""Replays a stored run, event by event, through the rules about one run."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -17,7 +17,11 @@ from runwatch_processors.core.timers import Timeouts, TimerQueue
 def replay_run(
     rules: Sequence[Rule], row: RunRow, spans: Sequence[Span], notes: Sequence[tuple[int, str]], timeouts: Timeouts
 ) -> Iterator[Alert]:
-    """`notes` are the times and spans of its logs and snapshots. The agent's clock stands in for the stream's."""
+    """Yield the alerts that the run would have fired and resolved.
+
+    `notes` holds the time and span id of each of its logs and snapshots. The agent's clock is used in place of the
+    stream's.
+    """
     run = Run(row.run_id, row.partition, StoredRun(minute=row.minute))
     run.heartbeat_s = row.heartbeat_s
     stalls = Stalls(rules, TimerQueue(longest_gap_s=math.inf))
@@ -25,7 +29,7 @@ def replay_run(
     moments: list[tuple[int, Span | str | None]] = [*notes]
     spans = [replace(span, original_usd=None) for span in spans]  # a backtest goes by the corrected costs
     for span in sorted(spans, key=lambda span: span.status == "running", reverse=True):
-        # Only the SDK says that a span has started. OTLP's spans were heard of when they ended.
+        # Only the SDK reports that a span has started. An OTLP span first arrives when it has ended.
         if span.ended_us is None or row.heartbeat_s is not None:
             moments.append((span.started_us, _as_started(span)))
         if span.ended_us is not None:
@@ -44,7 +48,8 @@ def replay_run(
         news = stalls.news(run, active, list(stalls.timers.overdue()))
         if run.spans:
             change = run.conclude()
-            # The span that says whose run it is may end last, and still have arrived with the others.
+            # Use the run's final attributes throughout. The span that sets them may have ended last and still have
+            # arrived in the same batch as the others.
             change.after.agent, change.after.environment, change.after.labels = row.agent, row.environment, row.labels
             change.after.is_wrapper = row.is_wrapper
             yield from judge_run(rules, run, change, news, at_us)

@@ -20,10 +20,11 @@ RUN_FIELDS = ("agent", "environment")
 class Rule(Struct, frozen=True, kw_only=True):
     name: str
     when: WindowKind | RunKind | Literal["run_budget"]
-    above: float = 0  # in seconds, where it is a length of time
+    above: float = 0  # If the threshold is a duration, it is in seconds.
     window_s: float = 0
     min_runs: int = 1
-    where: dict[str, list[str]] = field(default_factory=dict)  # any of the patterns, for each of the keys
+    # For every key, a run must match at least one of the patterns.
+    where: dict[str, list[str]] = field(default_factory=dict)
     by: tuple[str, ...] = RUN_FIELDS
     notify: tuple[str, ...] = ()
 
@@ -55,7 +56,7 @@ def value_of(run: RunRow, key: str) -> str:
 
 
 def subject_of(keys: Iterable[str], values: Iterable[str]) -> str:
-    """Of an alert about a group."""
+    """Return the subject of an alert about a group: the group's keys and values as a JSON object."""
     return msgspec.json.encode(dict(zip(keys, values, strict=True))).decode()
 
 
@@ -64,7 +65,7 @@ def group_of(subject: str) -> dict[str, str]:
 
 
 def matches(pattern: str, text: str) -> bool:
-    """`*` stands for any text. Nothing else is special."""
+    """Whether the whole text matches the pattern, in which `*` matches any text and nothing else is special."""
     return _compiled(pattern).fullmatch(text) is not None
 
 
