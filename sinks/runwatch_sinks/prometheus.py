@@ -16,7 +16,7 @@ from runwatch_processors.core.rows import Alert, RunRow, Span
 
 OVERFLOW = "__other__"
 MAX_VALUES_PER_LABEL = 200
-MAX_COMBINATIONS = 1000  # of the labels that a run has
+MAX_COMBINATIONS = 1000  # This limits the distinct combinations of agent, environment and run labels.
 _MAX_VALUE_CHARS = 128
 _VERDICTS = ("ok", "failed", "lost", "cancelled", "partial")
 _TOKEN_TYPES = ("input", "cache_read", "cache_write", "output")
@@ -29,7 +29,10 @@ _Increases = defaultdict[tuple[Counter, _Labels], float]
 
 
 class _CappedValues:
-    """Users choose these names, and each new one is a series for the life of the process."""
+    """Caps the distinct values of a label.
+
+    Users choose these values, and each new one creates a series that lasts as long as the process.
+    """
 
     def __init__(self) -> None:
         self._known: set[str] = set()
@@ -44,11 +47,12 @@ class _CappedValues:
 
 
 class Metrics(Collector):
-    """Written by the pipeline's thread and scraped from another."""
+    """The pipeline's metrics. They are written by the pipeline's thread and scraped from another thread."""
 
     def __init__(self, registry: CollectorRegistry, run_labels: Sequence[str] = ()) -> None:
         self.lag: Callable[[], Mapping[int, int]] = dict
-        self.slowest_clock_s = time.time()  # until it is known, its age is that of the process
+        # Until the slowest clock is known, its age is reported as the age of the process.
+        self.slowest_clock_s = time.time()
         self._run_labels = run_labels
         self._names = ("agent", "environment", *run_labels)
         self._caps = [_CappedValues() for _ in self._names]
@@ -104,7 +108,10 @@ class Metrics(Collector):
         yield GaugeMetricFamily("runwatch_slowest_clock_age_seconds", "How far behind the window rules are.", age_s)
 
     def show_firing(self, alerts: Iterable[Alert], *, is_judge: bool) -> None:
-        """Only the process that judges the windows reports these, so that a sum over processes is right."""
+        """Set the gauge of firing alerts.
+
+        Only the process that evaluates the window rules reports it, so that a sum over processes is right.
+        """
         firing: Tally[_Labels] = Tally(dict.fromkeys(self._firing if is_judge else (), 0))
         firing.update((*self._capped(alert), alert.rule) for alert in alerts)
         self._firing = firing
@@ -117,7 +124,7 @@ class Metrics(Collector):
         self._active = {}
 
     def observe(self, records: Sequence[Record], changes: Changes, write_s: float) -> None:
-        # Summed first: a labelled counter costs several microseconds to find and move.
+        # Increases are summed first, because finding and incrementing a labelled counter takes several microseconds.
         increases: _Increases = defaultdict(float)
         labels_of: dict[str, _Labels] = {}
         for change in changes.runs:
@@ -151,13 +158,14 @@ class Metrics(Collector):
             labels = (OVERFLOW,) * len(labels)
         if labels not in self._introduced:
             self._introduced.add(labels)
-            for status in _VERDICTS:  # `increase()` does not see the value with which a series begins
+            # Start each series at zero, since `increase()` does not see a series' first value.
+            for status in _VERDICTS:
                 self._runs.labels(*labels, status)
             self._run_duration.labels(*labels)
         return labels
 
     def _expect(self, started: Span, labels: _Labels, increases: _Increases) -> None:
-        """Begin at zero the series that the span will move when it ends."""
+        """Create, at zero, the series that the span will increment when it ends."""
         if started.kind == "tool":
             counter, labels = self._tool_calls, (*labels, self._tool(started.name))
         elif started.kind == "llm" and started.model:

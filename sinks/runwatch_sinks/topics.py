@@ -51,7 +51,7 @@ class Topics(msgspec.Struct, frozen=True):
         admin = AdminClient(kafka.client_config(self.cluster))
         existing = self._partition_counts(admin)
         partitions = existing.get(self.events, partitions)
-        # The time of append is the clock on which silence is judged.
+        # Timeouts are measured by the broker's time of append.
         config = {
             "message.timestamp.type": "LogAppendTime",
             "max.message.bytes": str(kafka.max_record_bytes(self.max_event_bytes)),
@@ -68,7 +68,10 @@ class Topics(msgspec.Struct, frozen=True):
         return self.count_partitions() if self.runs in existing else partitions
 
     def count_partitions(self) -> int:
-        """The topics are created alike, so one that differs has been altered."""
+        """Return the number of partitions, or raise if a topic is missing or has been altered.
+
+        The events and runs topics are created with the same number, so a difference means that one was changed.
+        """
         counts = self._partition_counts(AdminClient(kafka.client_config(self.cluster)))
         if missing := [topic for topic in (self.events, self.runs, self.alerts) if topic not in counts]:
             raise Unavailable(f"Kafka at {self.cluster} has no topic {missing[0]}. Run `runwatch migrate`.")
@@ -77,7 +80,7 @@ class Topics(msgspec.Struct, frozen=True):
         return counts[self.events]
 
     def events_id(self) -> str:
-        """Differs if the topic has been deleted and created again."""
+        """Return the id of the events topic, which changes if the topic is deleted and created again."""
         admin = AdminClient(kafka.client_config(self.cluster))
         try:
             return str(admin.describe_topics(TopicCollection([self.events]))[self.events].result(30).topic_id)
@@ -85,7 +88,10 @@ class Topics(msgspec.Struct, frozen=True):
             raise Unavailable(f"Kafka did not describe the topic {self.events}: {error.args[0].str()}") from None
 
     def retention_s(self) -> dict[str, float | None]:
-        """How long each topic may hold a record: a segment is closed first, and expires later. None is for ever."""
+        """Return how many seconds each topic may hold a record, or None for a topic that keeps records for ever.
+
+        This is the segment time plus the retention time, because a segment must close before it can expire.
+        """
         admin = AdminClient(kafka.client_config(self.cluster))
         resources = [ConfigResource(ResourceType.TOPIC, topic) for topic in (self.events, self.runs, self.alerts)]
         lengths: dict[str, float | None] = {}
@@ -147,7 +153,7 @@ def _value(row: RunRow) -> bytes:
     times = {"started_at": moment(row.started_us), "ended_at": None if row.ended_us is None else moment(row.ended_us)}
     message = msgspec.structs.asdict(RunSummary.of(row)) | times | {"revision": row.revision}
     value = _encode(message)
-    if len(value) > kafka.PACK_BYTES:  # a record that Kafka refused would stop its partition for ever
+    if len(value) > kafka.PACK_BYTES:  # A record that is too large for Kafka would block its partition for ever.
         short = {name: cut(text, 2000) if isinstance(text, str) else text for name, text in message.items()}
         value = _encode(short | {"labels": {}, "attributes": {}})
     return value

@@ -15,18 +15,21 @@ Key = TypeVar("Key")
 
 
 class Timeouts(Struct, frozen=True, kw_only=True):
-    lost_after_s: float = 30  # for a run that sends heartbeats
-    idle_after_s: float = 900  # for one that doesn't
+    lost_after_s: float = 30  # This applies to a run that sends heartbeats.
+    idle_after_s: float = 900  # This applies to a run that sends no heartbeats.
 
     def timeout_s(self, heartbeat_s: float | None) -> float:
         if heartbeat_s is None:
             return self.idle_after_s
-        # An agent that beats slowly is not to be lost between beats, or for missing one.
+        # An agent with a long heartbeat interval must not be declared lost between heartbeats, or for missing one.
         return self.lost_after_s if 2.5 * heartbeat_s <= self.lost_after_s else math.ceil(2.5 * heartbeat_s)
 
     @property
     def longest_tick_gap_s(self) -> float:
-        """An outage shorter than this goes unnoticed, so it has to be small beside the timeout."""
+        """The gap between ticks that counts as an outage.
+
+        A shorter outage goes unnoticed, so this has to be small compared with the timeout.
+        """
         return max(1.5 * TICK_S, self.lost_after_s / 6)
 
 
@@ -38,14 +41,15 @@ class TimerQueue(Generic[Key]):
         self.latest_s = self.tick_s = self.listening_since_s = -math.inf
         self._longest_gap_s = longest_gap_s
         self._timeouts_s: dict[Key, float] = {}
-        # For each length of timeout: when its timers were started, longest ago first.
+        # For each length of timeout, this holds when its timers were started, oldest first.
         self._started_s: defaultdict[float, OrderedDict[Key, float]] = defaultdict(OrderedDict)
 
     def advance(self, record: Record) -> None:
         self.latest_s = max(self.latest_s, record.time_s)
         if record.is_tick:
             if record.after_refusal or record.time_s - self.tick_s >= self._longest_gap_s:
-                self.listening_since_s = self.latest_s  # not all could be heard, so everyone starts afresh
+                # Some events may not have got through, so every timer starts again.
+                self.listening_since_s = self.latest_s
             self.tick_s, self.tick_position = record.time_s, record.position
 
     def watch(self, key: Key, timeout_s: float) -> None:

@@ -5,12 +5,12 @@ from decimal import Decimal
 
 _LONGEST_NAME = 80
 _LISTED = 5
-# Summaries travel on to chat tools, whose links and mentions are made of these.
+# Summaries are sent to chat tools, which build links and mentions from these characters, so they are replaced.
 _DEFUSED = str.maketrans({"<": "\u2039", ">": "\u203a", "@": "\uff20", "`": "'", "*": "\u2217", "[": "(", "]": ")"})
 
 
 def brief(text: str, longest: int = _LONGEST_NAME) -> str:
-    """Text from an agent, short and on one line."""
+    """Return text from an agent, shortened and on one line."""
     printable = "".join(character if character.isprintable() else " " for character in text[: 2 * longest])
     return printable if len(printable) <= longest else printable[: longest - 1] + "…"
 
@@ -20,7 +20,7 @@ def defused(text: str) -> str:
 
 
 def name(text: str) -> str:
-    """Text from an agent, fit for an alert."""
+    """Return text from an agent, shortened and made safe to put in an alert."""
     return defused(brief(text))
 
 
@@ -46,7 +46,7 @@ def times(number: int) -> str:
 
 
 def dollars(amount: Decimal | float) -> str:
-    """Small amounts keep three digits."""
+    """Format an amount of dollars. An amount under $1 keeps three significant digits."""
     exact = Decimal(str(amount))
     if not 0 < exact < 1:
         return f"${exact:,.2f}"
@@ -70,7 +70,10 @@ def unpriced(calls: int) -> str:
 
 
 def left_out(unpriced_calls: int, estimated_calls: int) -> str:
-    """How far a figure of spend can be trusted. The estimated calls are among the unpriced ones."""
+    """Return a phrase that says how many calls were estimated or unpriced, to qualify an amount spent.
+
+    `unpriced_calls` includes the estimated calls.
+    """
     if not estimated_calls:
         return unpriced(unpriced_calls)
     estimated, rest = f"{count(estimated_calls, 'call')} estimated", unpriced_calls - estimated_calls

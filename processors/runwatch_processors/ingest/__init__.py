@@ -1,1 +1,1 @@
-"""Bytes to events: OTLP and its dialects, native events and log files. It knows no transport."""
+"""Turns bytes into events: OTLP and its dialects, native events and log files. It is independent of the transport."""

@@ -1,4 +1,4 @@
-"""Lines of JSON to events. A bad line is set aside with its reason, and never takes its neighbours with it."""
+"""Parses lines of JSON into events. A bad line is rejected with a reason, and the other lines are unaffected."""
 
 import re
 from collections.abc import Iterable
@@ -20,8 +20,9 @@ MAX_PARTS = 5_000_000
 MAX_REJECTED = 10_000
 _MAX_REJECTED_BYTES = 256 * 2**10
 _MAX_REASON_CHARS = 500
-_JSON_MARKS = b"{[,"  # in strings too, since a dialect parses the JSON in an attribute
-_PROTOBUF_MARKS = _JSON_MARKS + bytes(range(32))  # a short message has a short length, and most have a low tag too
+_JSON_MARKS = b"{[,"  # These are counted inside strings too, since a dialect parses the JSON in an attribute.
+# Low bytes approximate the number of protobuf messages: a short one has a low length byte, and most have a low tag.
+_PROTOBUF_MARKS = _JSON_MARKS + bytes(range(32))
 _CONTAINERS = frozenset({dict, list})
 _encode = msgspec.json.Encoder().encode
 
@@ -38,7 +39,7 @@ class TooLarge(Malformed):
 
 
 class Intake(Struct):
-    """The events of one request or record, each also as the line that Kafka will hold, and what was not an event."""
+    """The events of one request or record, each with the line that Kafka will hold, and the rejected input."""
 
     max_event_bytes: int = wire.MAX_EVENT_BYTES
     is_masked: bool = False
@@ -64,10 +65,11 @@ class Intake(Struct):
                 self.reject(f"line {number}: {error}", line)
 
     def add_event(self, event: Event) -> None:
-        """Take an event that was built here, through the same checks as one that was sent. Raises ValueError."""
+        """Add an event that was built here, with the same checks as one that was received. Raises ValueError if bad."""
         line = _encode(event)
         if type(event) is End and len(line) <= self.max_event_bytes and not may_hold_secret(line) and _is_sound(event):
-            self._accept(_checked(event), line)  # as nearly all are; and decoding it again is a tenth of its cost
+            # Nearly all events take this path, which skips decoding them again and saves a tenth of their cost.
+            self._accept(_checked(event), line)
             return
         try:
             event = _decode(line := wire.encode(event, self.max_event_bytes))
@@ -88,21 +90,28 @@ class Intake(Struct):
 
     def _accept(self, event: Event, line: bytes) -> None:
         self.size += len(line)
-        if self.size > MAX_INTAKE_BYTES:  # a resource is copied to many spans
+        # The events can be far larger than the body, because a resource is copied to many spans.
+        if self.size > MAX_INTAKE_BYTES:
             raise TooLarge(f"The events of the body come to more than {MAX_INTAKE_BYTES:,} bytes.")
         self.events.append(event)
         self.lines.append(Line(event.run_id, line))
 
 
 def check_breadth(body: bytes, *, is_json: bool) -> None:
-    """Before it is parsed: a part of two bytes takes a hundred in memory. Raises TooLarge."""
+    """Raise TooLarge if the body has too many elements.
+
+    Call this before parsing: an element of two bytes takes a hundred in memory.
+    """
     marks = _JSON_MARKS if is_json else _PROTOBUF_MARKS
     if len(body) > MAX_PARTS and len(body) - len(body.translate(None, marks)) > MAX_PARTS:
         raise TooLarge(f"The body has more than {MAX_PARTS:,} brackets, commas and tags. Send less at a time.")
 
 
 def mend_surrogates(document: bytes) -> bytes:
-    """JavaScript writes half a pair where it has cut a string inside an emoji. That costs the character, no more."""
+    """Replace each unpaired surrogate escape with U+FFFD.
+
+    JavaScript writes one when it cuts a string inside an emoji. Only that character is lost.
+    """
     return _SURROGATES.sub(lambda found: rb"\ufffd" if found[1] else found[0], document)
 
 
@@ -120,7 +129,7 @@ def _decode(line: bytes) -> Event:
 
 
 def _is_sound(end: End) -> bool:
-    """What a dialect does not make sure of, and decoding would."""
+    """Whether the times and token counts are in range. Decoding would check this, and a dialect does not."""
     usage = end.llm.usage if end.llm else None
     most_tokens = max(usage.input_tokens or 0, usage.output_tokens or 0) if usage else 0
     return 0 <= end.started_us <= MAX_TIME_US and 0 <= end.time_us <= MAX_TIME_US and most_tokens <= MAX_TOKENS
@@ -129,7 +138,7 @@ def _is_sound(end: End) -> bool:
 def _checked(event: Event) -> Event:
     if 10**9 <= event.time_us < 10**13:
         raise ValueError("the time is in the first weeks of 1970: it must be in microseconds - at `$.time_us`")
-    # What can be decoded at one depth of the stack may not be encodable at another, so the limit is our own.
+    # We set our own nesting limit, since a value decoded at one stack depth may be too deep to encode at another.
     if isinstance(event, SpanEvent):
         payloads = [event.input, getattr(event, "output", None), *event.attributes.values()]
         if event.llm is not None:

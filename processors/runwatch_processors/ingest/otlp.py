@@ -1,4 +1,4 @@
-"""OTLP export requests, as protobuf or JSON, to events."""
+"""Converts OTLP export requests, in protobuf or JSON, into events."""
 
 import base64
 import math
@@ -45,7 +45,7 @@ def read_traces(body: bytes, intake: Intake, *, is_json: bool) -> None:
 
 
 def read_logs(body: bytes, intake: Intake, *, is_json: bool) -> int:
-    """Returns how many records belong to no trace, and so to no run. Those are left out."""
+    """Add the log records to `intake`. Returns how many were left out because they have no trace, and so no run."""
     outside = 0
     for resource_logs in _parse(body, ExportLogsServiceRequest(), is_json).resource_logs:
         for scope_logs in resource_logs.scope_logs:
@@ -173,7 +173,7 @@ def _ids_to_base64(node: dict[str, Any], level: int) -> None:
             try:
                 node[name] = base64.b64encode(bytes.fromhex(text)).decode()
             except ValueError:
-                node[name] = "AQ=="  # one byte, so that this span alone is refused
+                node[name] = "AQ=="  # A one-byte id parses but is invalid, so only this span is rejected.
     children = first(node, *_PATH_TO_IDS[level]) if level < len(_PATH_TO_IDS) else None
     for child in children if isinstance(children, list) else ():
         if isinstance(child, dict):

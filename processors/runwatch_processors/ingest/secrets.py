@@ -1,4 +1,4 @@
-"""Masking the credentials in what others send, by the SDK's rules."""
+"""Masks credentials in incoming events, by the same rules as the SDK."""
 
 from typing import Any, TypeVar
 
@@ -17,7 +17,7 @@ from runwatch._model.masking import (
 
 R = TypeVar("R", bound=msgspec.Struct)
 
-# Nearly no event holds a secret. RE2 finds that out in one pass over its line, far sooner than a walk of its fields.
+# Almost no event holds a secret. One RE2 pass over its line shows that, much faster than a walk of its fields.
 _SUSPECT = re2.compile(
     "|".join(
         [

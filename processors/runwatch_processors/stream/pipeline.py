@@ -48,7 +48,7 @@ class Meter(Protocol):
 
 
 class Pipeline:
-    """One thread calls it. Others may read `clocks` and `changed_at`."""
+    """Commits batches. Only one thread may call its methods, but others may read `clocks` and `changed_at`."""
 
     def __init__(
         self,
@@ -64,14 +64,14 @@ class Pipeline:
         self._assembler = self._new_assembler()
         self._storage_thread = ThreadPoolExecutor(1, "runwatch-storage")
         self._partitions: set[int] = set()
-        self.clocks: Mapping[int, Clock] = {}  # of the partitions that are ours, up to which all is stored
-        self.changed_at = 0.0  # when a run last did, by the monotonic clock
+        self.clocks: Mapping[int, Clock] = {}  # For each partition that we own, everything up to this clock is stored.
+        self.changed_at = 0.0  # This is when a run last changed, by the monotonic clock.
 
     def commit(self, records: Sequence[Record], meanwhile: Callable[[], object] = lambda: None) -> None:
         """Store all that follows from the records. The driver may acknowledge them when this returns, and not before.
 
-        If it raises, the same records, in any batches, may be given again. `meanwhile` is work for the time that
-        would go on waiting for storage.
+        If it raises, the same records may be passed again, in any batches. `meanwhile` is called while the facts are
+        being written, so that the driver can use time that would be spent waiting for storage.
         """
         try:
             self._adopt({record.partition for record in records})
@@ -94,7 +94,7 @@ class Pipeline:
             raise
 
     def repair(self, partition: int) -> None:
-        """Finish a commit that was cut short. For a driver that has no log to replay, and so has one partition."""
+        """Finish an interrupted commit. This is for a driver that has no log to replay, and so only one partition."""
         self.release()
         try:
             self._adopt({partition})
@@ -105,7 +105,7 @@ class Pipeline:
             raise
 
     def release(self) -> None:
-        """Forget everything: another process may write these runs now, or a write of ours failed."""
+        """Drop all cached state. Call this when another process may now write these runs, or after a failed write."""
         self._assembler = self._new_assembler()
         self._partitions, self.clocks = set(), {}
         self._meter.release()
@@ -120,7 +120,7 @@ class Pipeline:
 
     @contextmanager
     def _aside(self, work: Callable[[A], R], argument: A) -> Iterator[Future[R]]:
-        """Storage works on another core for the length of the block, and has finished when the block is left."""
+        """Run `work` on the storage thread during the `with` block, and wait for it to finish when the block exits."""
         done = self._storage_thread.submit(work, argument)
         try:
             yield done
@@ -129,12 +129,12 @@ class Pipeline:
 
     def _place(self, batch: Batch) -> Mapping[str, StoredRun]:
         stored = self._store.load(batch.uncached)
-        # 1. Where each new run is kept. From here on a lookup finds the run, and its minute cannot change.
+        # 1. Write each new run's minute. From here on a lookup finds the run, and its minute cannot change.
         self._store.write_minutes(batch.new_runs(stored))
         return stored
 
     def _write_facts(self, changes: Changes) -> None:
-        # 2. Facts. After a crash the replay finds them stored, and still concludes their runs again.
+        # 2. Write the facts. After a crash the replay finds them stored, and still recomputes their runs.
         self._store.write_spans(changes.spans)
         self._store.write_snapshots(changes.snapshots)
         self._store.write_logs(changes.logs)
@@ -143,31 +143,34 @@ class Pipeline:
     def _write_conclusions(self, records: Sequence[Record], changes: Changes, began: float) -> None:
         store = self._store
         store.write_corrections([row for change in changes.runs for row in change.calls.corrections])
-        # 3. Alerts, which are also their own outbox. After a crash the replay finds them, and raises nothing new.
+        # 3. Write the alerts, which are also the outbox. After a crash the replay finds them, and raises nothing new.
         store.write_alerts(changes.alerts)
-        # 4. The topic, before the row that says there is nothing new. After a crash it gets a message twice.
+        # 4. Publish to the topic before writing the run rows, since a replay does not announce a row that is already
+        # stored. After a crash the topic may get a message twice.
         if self._publisher is not None:
             self._publisher.publish_runs([change.after for change in changes.runs if _is_news(change)])
-        # 5. Conclusions. After a crash the replay concludes the same, and so moves no metric.
+        # 5. Write the run rows. After a crash the replay computes the same rows, and so moves no metric.
         store.write_runs([change.after for change in changes.runs])
-        # 6. Metrics, by the increase from the stored rows. They live in memory, and start at zero after a crash.
+        # 6. Move the metrics by the increase over the stored rows. They live in memory, and restart at zero after a
+        # crash.
         self._meter.observe(records, changes, time.monotonic() - began)
         # 7. The driver moves its offsets, or answers 200.
 
     def _reprice(self, order: Repricing, position: int) -> None:
-        """It moves no metric, since a counter cannot fall, and a rise would look like spending now."""
+        """Carry out a repricing. No metric moves: a counter cannot fall, and a rise would look like new spending."""
         runs = self._assembler.reprice(self._store.load(order.run_ids), order.since_us, position)
         self._store.write_corrections([row for run in runs for row in run.corrections])
         if self._publisher is not None:
             self._publisher.publish_runs([run.row for run in runs])
         self._store.write_runs([run.row for run in runs])
-        # The spans go last. Until they are written their costs are out of date, so a repeat does it all again.
+        # The spans go last. Until they are written they keep their old costs, so a retry does the whole job again.
         self._store.write_costs([span for run in runs for span in run.spans])
 
 
 def _is_news(change: RunChange) -> bool:
-    """A run is announced when its status changes, and when a late event corrects its verdict."""
-    if change.after.is_wrapper:  # only to take back a run that was announced before that was known
+    """Whether to publish the run: its status has changed, or a late event has corrected a finished run."""
+    # A wrapper is published only to retract a run that was announced before it was known to be a wrapper.
+    if change.after.is_wrapper:
         return change.before is not None and not change.before.is_wrapper
     if change.before is None or change.has_new_status:
         return True

@@ -26,7 +26,8 @@ _LOGIN_REFUSED = (192, 193, 194, 516)
 _COMMON_SETTINGS: Settings = {
     "async_insert": 0,  # the pipeline batches, and has to read its own writes
     "do_not_merge_across_partitions_select_final": 1,
-    "input_format_defaults_for_omitted_fields": 0,  # no column has one, and looking costs a quarter of an insert
+    # No column has a default, and checking for them costs a quarter of an insert.
+    "input_format_defaults_for_omitted_fields": 0,
     "input_format_parallel_parsing": 0,
     "input_format_skip_unknown_fields": 0,
     "max_partitions_per_insert_block": 0,  # imported history spans many days
@@ -36,7 +37,7 @@ _COMMON_SETTINGS: Settings = {
 }
 
 _encode_lines = msgspec.json.Encoder().encode_lines
-for _name in ("clickhouse_connect", "urllib3"):  # they log each failure that they then raise
+for _name in ("clickhouse_connect", "urllib3"):  # These libraries log each failure that they then raise.
     logging.getLogger(_name).setLevel(logging.CRITICAL)
 
 
@@ -50,7 +51,7 @@ class QueryFailed(Unavailable):
 
 
 class Address(msgspec.Struct, frozen=True):
-    place: str  # for messages, so without credentials
+    place: str  # This is shown in messages, so it holds no credentials.
     database: str
     new_client: Callable[..., Client]
 
@@ -75,7 +76,10 @@ class Address(msgspec.Struct, frozen=True):
 
 
 class Connection:
-    """Every method raises Unavailable. Calls from several threads may wait for each other."""
+    """A ClickHouse connection.
+
+    Any method may raise Unavailable, and calls from several threads may block each other.
+    """
 
     def __init__(self, address: Address, settings: Settings | None = None, *, create: bool = False) -> None:
         self.address = address
@@ -105,8 +109,8 @@ class Connection:
         return [row[0] for row in _decoder(list).decode_lines(lines)]
 
     def insert(self, table: str, rows: Sequence[object]) -> None:
-        # As JSON, the rows are encoded in C here and parsed without the GIL there. Native is built column by column
-        # in Python, and its first use imports pandas.
+        # JSON is encoded in C by msgspec, and parsed by ClickHouse without the GIL. The Native format would be built
+        # column by column in Python, and its first use imports pandas.
         if rows:
             self.insert_raw(table, _encode_lines(rows), "JSONEachRow")
 

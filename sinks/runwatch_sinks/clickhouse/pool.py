@@ -25,20 +25,21 @@ _LIMITS: Settings = {
     "session_timezone": "UTC",
     "date_time_output_format": "iso",
     "output_format_json_validate_utf8": 1,
-    "wait_end_of_query": 1,  # so that a failure is a status, and not text at the end of half an answer
-    "readonly": 2,  # last, and not 1, which would refuse the settings that are sent with each request
+    "wait_end_of_query": 1,  # A failure then arrives as an HTTP status, and not as text after a partial result.
+    "readonly": 2,  # This must come last. It is 2 because 1 would refuse the settings that are sent with each request.
 }
 
 
 class Pool:
-    """Safe for several threads. Every method raises Unavailable."""
+    """A thread-safe pool of read-only connections. Any query may raise Unavailable."""
 
     def __init__(self, address: Address) -> None:
         self._address = address
         self._idle: LifoQueue[Connection | None] = LifoQueue()
         for _ in range(_AT_ONCE):
-            self._idle.put(None)  # connected when first needed
-        # A query takes milliseconds however little it reads, so those that can go side by side do.
+            self._idle.put(None)  # Each slot is connected when it is first needed.
+        # A query takes milliseconds however little it reads, so callers use this to run independent queries in
+        # parallel.
         self.aside = ThreadPoolExecutor(_AT_ONCE, "runwatch-reader").submit
 
     def select(self, row_type: type[T], query: str, /, **parameters: Any) -> list[T]:

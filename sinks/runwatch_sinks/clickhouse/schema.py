@@ -34,7 +34,10 @@ def migrate(connection: Connection, *, fsync: bool = False) -> list[str]:
 
 
 def require_current(connection: Connection) -> None:
-    """A newer schema is accepted, so that pods of two versions can run side by side during an upgrade."""
+    """Raise SchemaMismatch if the schema is too old.
+
+    A newer schema is accepted, so that pods of two versions can run side by side during an upgrade.
+    """
     if (applied := applied_version(connection)) < VERSION:
         raise SchemaMismatch(
             f"The database {connection.address.database!r} at {connection.address.place} is at schema version "
@@ -43,7 +46,7 @@ def require_current(connection: Connection) -> None:
 
 
 def pin(connection: Connection, name: str, value: int) -> int:
-    """The value that was first stored under the name."""
+    """Store `value` under the name unless a value is stored already. Returns the stored value."""
     if stored := connection.select_column("SELECT value FROM _pins WHERE name = {name:String}", name=name):
         return int(stored[0])
     connection.insert("_pins", [{"name": name, "value": value}])
@@ -51,7 +54,7 @@ def pin(connection: Connection, name: str, value: int) -> int:
 
 
 def epoch_of(connection: Connection, topic_id: str) -> int:
-    """How many topics this database had been fed from before that one."""
+    """Return the topic's epoch: the number of other topics that fed this database before it."""
     name = f"epoch of {topic_id}"
     query = "SELECT uniqExact(name) FROM _pins WHERE startsWith(name, 'epoch of ') AND name != {name:String}"
     return pin(connection, name, connection.select_column(query, name=name)[0])

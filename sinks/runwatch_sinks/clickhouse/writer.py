@@ -72,7 +72,7 @@ class ClickHouseStore:
         return int(self._connection.select_column(query)[0])
 
     def unconcluded_runs(self) -> list[str]:
-        """The runs of the last commit that wrote spans, in a stream where a commit is one record."""
+        """Return the ids of the runs in the last commit that wrote spans. This assumes that a commit is one record."""
         query = "SELECT DISTINCT run_id FROM _spans WHERE position = (SELECT max(position) FROM _spans)"
         return self._connection.select_column(query)
 
@@ -88,12 +88,12 @@ class ClickHouseStore:
             RunMinute, "SELECT run_id, minute FROM _run_minutes WHERE run_id IN {ids:Array(String)}", ids=run_ids
         )
         runs = {found.run_id: StoredRun(minute=found.minute) for found in places}
-        if not runs:  # the usual case: they are all new
+        if not runs:  # Usually all the runs are new.
             return runs
         keys = {"ids": list(runs), "minutes": list({found.minute for found in places})}
         for row in select(RunRow, f"SELECT * FROM _runs FINAL {_OF_RUNS}", **keys):
             runs[row.run_id].row = row
-        # No FINAL: a run keeps the best row of each span anyway.
+        # FINAL is not needed, because `Run` keeps only the best row of each span.
         for span in select(Span, f"SELECT {_SPAN_COLUMNS} FROM _spans {_OF_RUNS}", **keys):
             runs[span.run_id].spans.append(without_bulk(span))
         for key in select(_SpanKey, f"SELECT DISTINCT run_id, span_id FROM _amendments {_OF_RUNS}", **keys):

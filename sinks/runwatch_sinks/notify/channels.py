@@ -24,7 +24,7 @@ _SLACK_LINES = 10
 
 
 class Undeliverable(Exception):
-    """The message says why, and never holds the address, which is often the secret."""
+    """A message could not be delivered. The error says why, but never includes the address, which is often a secret."""
 
     def __init__(self, reason: str, *, is_final: bool = False, retry_after_s: float = 0) -> None:
         super().__init__(reason)
@@ -33,10 +33,10 @@ class Undeliverable(Exception):
 
 
 class Channel(Protocol):
-    remind_every_s: float | None  # for a receiver that forgets an alert unless it hears of it again
+    remind_every_s: float | None  # This is set for a receiver that forgets an alert unless the alert is sent again.
 
     def send(self, message: Message) -> None:
-        """Raises Undeliverable."""
+        """Deliver the message, or raise Undeliverable."""
 
 
 def as_json(alert: Alert, public_url: str) -> dict[str, Any]:
@@ -62,7 +62,7 @@ def link(public_url: str, run_id: str, rule: str) -> str:
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """urllib would follow one with a GET, and call that a success."""
+    """Refuses redirects. urllib would follow one with a GET, and report that as a successful delivery."""
 
     def redirect_request(self, *arguments: Any) -> None:
         return None
@@ -99,7 +99,7 @@ class _HttpChannel:
 
 
 class Webhook(_HttpChannel):
-    """As the Standard Webhooks specification has it: any answer but 2xx is tried again, and 410 means stop."""
+    """A webhook that follows the Standard Webhooks specification: 410 is final, and any other failure is retried."""
 
     def __init__(self, url: str, headers: Mapping[str, str], public_url: str, key: bytes | None) -> None:
         super().__init__(url, headers, public_url)
@@ -121,7 +121,7 @@ class Webhook(_HttpChannel):
 class Slack(_HttpChannel):
     def send(self, message: Message) -> None:
         fired = {alert.alert_id for alert in message.alerts if alert.is_firing}
-        # People would read "Resolved" as good news, and a run that is still lost is none.
+        # Expired alerts are left out. People would read "Resolved" as good news, though the run is still lost.
         latest = list({alert.alert_id: alert for alert in message.alerts if not lifecycle.has_expired(alert)}.values())
         if not latest:
             return
@@ -154,7 +154,8 @@ def _plain(text: str) -> dict[str, Any]:
 
 class Alertmanager(_HttpChannel):
     remind_every_s: float | None = 60
-    # It pages only for what is still firing when it next looks at a group, by default up to 5 minutes later.
+    # Alertmanager pages only for alerts that are still firing when it next checks their group, which by default is up
+    # to 5 minutes later. So each alert is kept firing for at least this long.
     _HOLDS_US = 6 * 60 * 10**6
 
     def __init__(self, url: str, headers: Mapping[str, str], public_url: str) -> None:
@@ -163,7 +164,8 @@ class Alertmanager(_HttpChannel):
         self._first_told_us: dict[str, int] = {}
 
     def send(self, message: Message) -> None:
-        # It would merge the two notices of one alert in no certain order. Its firing must be seen first.
+        # In one request, Alertmanager would merge an alert's firing and resolved notices in no certain order. The
+        # firing notice must be seen first, so it is sent separately.
         now_us = time.time_ns() // 1000
         if firing := [alert for alert in message.alerts if alert.is_firing]:
             self._tell([self._as_alert(alert, max(now_us, alert.fired_us) + self._HOLDS_US) for alert in firing])
@@ -178,7 +180,7 @@ class Alertmanager(_HttpChannel):
         return max(resolved.changed_us, self._first_told_us.pop(resolved.alert_id, now_us) + self._HOLDS_US)
 
     def _as_alert(self, alert: Alert, ends_us: int) -> dict[str, Any]:
-        # With a prefix, since an agent must not set `severity`, or whatever else routes are chosen by.
+        # Run labels get a prefix, so that an agent cannot set `severity` or any other label used for routing.
         names = {f"label_{key}": value for key, value in alert.labels.items() if key.isidentifier() and key.isascii()}
         names |= {"agent": alert.agent, "environment": alert.environment, "run_id": alert.run_id}
         labels = {key: wording.name(value) for key, value in names.items() if value}

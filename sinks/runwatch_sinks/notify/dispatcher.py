@@ -1,4 +1,4 @@
-"""Emptying one channel's outbox. Each channel has a dispatcher of its own, so a dead receiver holds up only itself."""
+"""Delivers one channel's outbox. Each channel has its own dispatcher, so a dead receiver delays no other channel."""
 
 import logging
 import time
@@ -11,8 +11,8 @@ from runwatch_sinks.notify.outbox import Message, Outbox
 
 log = logging.getLogger(__name__)
 
-_POLL_S = 1  # which is also as often as Slack takes a message
-_GATHER_S = 2  # after a message, so that the rest of a burst travels together
+_POLL_S = 1  # This is also Slack's rate limit of one message a second.
+_GATHER_S = 2  # Waiting this long after a message lets the rest of a burst go out as one message.
 _MAX_RETRY_S = 60
 
 
@@ -52,13 +52,19 @@ class Dispatcher:
         return _GATHER_S
 
     def _record_delivery(self) -> None:
-        """If storage is away just after a delivery, this is tried again and the message is not."""
+        """Mark the last message as delivered.
+
+        If storage is unavailable, this is retried without resending the message.
+        """
         if self._unrecorded is not None:
             self._outbox.finish(self._unrecorded)
             self._unrecorded = None
 
     def _reminder(self, now_us: int) -> Message | None:
-        """One that fails waits for its next turn, so that it does not hold up the outbox."""
+        """Return a reminder of the channel's firing alerts if one is due, and otherwise None.
+
+        A reminder that fails is not retried before the next is due, so that it does not hold up the outbox.
+        """
         every_s = self._channel.remind_every_s
         if every_s is None or time.monotonic() - self._reminded_at < every_s:
             return None

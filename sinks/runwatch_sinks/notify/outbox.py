@@ -1,7 +1,8 @@
-"""What each channel has yet to be told.
+"""The outbox: the notices that each channel has yet to be sent.
 
-There is nothing to put in: an alert owes each of its channels a notice that it fired, and one that it was resolved.
-Notices are given their message's id before it is sent, so a message that is sent again is the same message.
+Nothing is ever enqueued. The outbox is derived from the stored alerts: each of an alert's channels is due one notice
+when it fires, and one when it is resolved. Notices are given their message's id before it is sent, so a message that is
+sent again has the same id and content.
 """
 
 import hashlib
@@ -13,7 +14,7 @@ from msgspec.structs import replace
 from runwatch_processors.core.rows import Alert
 from runwatch_sinks.clickhouse.connection import Connection
 
-TOPIC = ""  # the name under which runwatch.alerts is a channel, and one of every alert
+TOPIC = ""  # This is the channel name of the topic runwatch.alerts, which receives every alert.
 MAX_AGE_US = 3 * 86_400 * 10**6
 _ALERTS_PER_MESSAGE = 250
 
@@ -37,8 +38,8 @@ class _Owed(Alert, kw_only=True):
 
 class Message(Struct):
     message_id: str
-    alerts: Sequence[Alert]  # each as it was at the moment of which the message tells
-    was_begun: bool = False  # by an earlier try, perhaps another processor's
+    alerts: Sequence[Alert]  # Each alert has the state that its notice reports, which may not be its current state.
+    was_begun: bool = False  # This is true if an earlier attempt, perhaps by another processor, began to send it.
 
 
 class Outbox:
@@ -52,7 +53,7 @@ class Outbox:
         )
         if not owed:
             return None
-        # One that was begun and not finished comes first.
+        # The query puts first any message that was begun and not finished.
         message_id = owed[0].message_id
         alerts = [replace(notice, is_firing=notice.says_firing) for notice in owed if notice.message_id == message_id]
         if message_id:

@@ -1,19 +1,19 @@
-"""Records in, rows out.
+"""Assembles the records of the stream into rows.
 
 A run is never closed: an event that comes a day late corrects it. It has a verdict as soon as its root ends. Until
 then it is watched, and silence decides: a run that we saw start is `lost`, and one known only by finished spans is
 `partial`. Silence is measured between ticks, by the time at which the stream took each record, so neither a backlog
 nor an outage nor an agent's clock can cause it.
 
-Storage is the truth and memory a bounded cache, so a batch takes one lookup. The steps are apart so that storage can
-work while the next one runs:
+Storage is the source of truth and memory is a bounded cache, so a batch takes one lookup. The steps are separate
+methods so that storage can work while the next step runs:
 
     batch = assembler.admit(records)
     assembler.describe(batch)                   # meanwhile: stored = load(batch.uncached)
     facts = assembler.record(batch, stored)
     changes = assembler.conclude(batch, facts)  # meanwhile, the facts are written
 
-An assembler whose changes were not all stored is ahead of the truth, and must be thrown away.
+If an assembler's changes were not all stored, its cache is ahead of storage, and it must be discarded.
 """
 
 from collections import OrderedDict, defaultdict
@@ -81,7 +81,7 @@ class Changes(Struct):
 
 
 class Clock(NamedTuple):
-    """How far a partition has been read, and since when agents could be heard on it without a break."""
+    """How far a partition has been read, and since when its ticks have shown no outage."""
 
     time_s: float
     listening_since_s: float

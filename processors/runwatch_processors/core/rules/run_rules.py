@@ -1,4 +1,7 @@
-"""The rules about one run. They are judged whenever the run is concluded, so while the money is still being spent."""
+"""The rules about one run.
+
+They are evaluated each time the run's row is recomputed, so an alert can fire while the run is still spending.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,7 +19,7 @@ from runwatch_processors.core.rules import lifecycle
 from runwatch_processors.core.rules.lifecycle import Finding
 from runwatch_processors.core.rules.rule import Rule
 
-# A run that stays lost or failed would keep its alert firing for ever.
+# Verdict alerts expire after this long. Otherwise a run that stays lost or failed would keep its alert firing for ever.
 VERDICT_LASTS_US = 24 * 3600 * 10**6
 _VERDICTS = {"run_lost": "lost", "run_failed": "failed", "run_partial": "partial"}
 
@@ -25,7 +28,7 @@ StallNews = Mapping[str, Mapping[str, bool]]
 
 
 def judge_run(rules: Sequence[Rule], run: Run, change: RunChange, stalls: StallNews, now_us: int) -> list[Alert]:
-    """The alerts that have changed, which `run.alerts` then holds."""
+    """Evaluate the rules for a run and update `run.alerts`. Returns the alerts that fired or were resolved."""
     row, changed = change.after, []
     for rule in () if row.is_wrapper else rules:
         for subject, finding in _findings(rule, run, change, stalls.get(rule.name, {})) if rule.covers(row) else ():
@@ -44,19 +47,22 @@ def judge_run(rules: Sequence[Rule], run: Run, change: RunChange, stalls: StallN
 
 
 def _with_final_figure(alert: Alert, rules: Sequence[Rule], run: Run, row: RunRow) -> Alert:
-    """A run goes on spending after its alert has fired, and the notice that resolves the alert says how much."""
+    """Return the alert with the run's final spend, since a run goes on spending after its alert has fired."""
     rule = next((rule for rule in rules if rule.name == alert.rule), None)
     finding = _spending(rule, run, row, alert.subject.partition("/")[2]) if rule else None
     return alert if finding is None else replace(alert, value=finding.value, summary=finding.summary)
 
 
 def has_returned(change: RunChange) -> bool:
-    """The run had a verdict, and is running again."""
+    """Whether the run had a verdict and is now running again."""
     return change.before is not None and change.has_new_status and change.after.status == "running"
 
 
 def _has_moved(change: RunChange) -> bool:
-    """After a crash the stored alerts may be ahead of the row. A row that only repeats itself must not undo them."""
+    """Whether the run's row has a new status or a later event.
+
+    After a crash the stored alerts may be newer than the row, and a row that is merely replayed must not undo them.
+    """
     return change.before is None or change.has_new_status or change.after.last_us > change.before.last_us
 
 
@@ -73,7 +79,11 @@ def _span_has_ended(run: Run, span_id: str) -> bool:
 
 
 def _may_fire(rule: Rule, run: Run, change: RunChange, subject: str) -> bool:
-    """A total does not fall again, so it fires once, and again only if a run that was given up turns out to go on."""
+    """Whether a rule on a running total may fire.
+
+    A total does not fall, so the rule fires once. It fires again only if the run was given up on and then turns out to
+    be running.
+    """
     if (previous := run.alerts.get((rule.name, subject))) is None:
         return True
     goes_on = change.after.status == "running" and not _span_has_ended(run, subject.partition("/")[2])
@@ -81,7 +91,10 @@ def _may_fire(rule: Rule, run: Run, change: RunChange, subject: str) -> bool:
 
 
 def _findings(rule: Rule, run: Run, change: RunChange, stalls: Mapping[str, bool]) -> Iterator[tuple[str, Finding]]:
-    """Each with its subject: the run's id, and after a slash the verdict or the span that it is about."""
+    """Yield the rule's findings, each with its subject.
+
+    A subject is the run's id, followed by a slash and the verdict or span id if the finding is about one.
+    """
     row = change.after
     if rule.when in _VERDICTS:
         subject = f"{row.run_id}/{row.status}"
@@ -105,7 +118,7 @@ def _findings(rule: Rule, run: Run, change: RunChange, stalls: Mapping[str, bool
 
 def _loop(rule: Rule, run: Run, change: RunChange) -> Finding | None:
     row = change.after
-    # A rule that is for some agents may have only now learnt whose run this is.
+    # If the run's agent or labels have only just arrived, the rule did not cover its earlier calls, so check them all.
     is_newly_covered = change.before is not None and not rule.covers(change.before)
     calls = run.calls.finished() if is_newly_covered or has_returned(change) else change.calls.finished
     if (loop := run.loops.find(calls, rule.above)) is None:
@@ -119,7 +132,10 @@ def _loop(rule: Rule, run: Run, change: RunChange) -> Finding | None:
 
 
 def _spending(rule: Rule, run: Run, row: RunRow, span_id: str) -> Finding | None:
-    """Returns None unless the rule is about spend, and the run is over its limit. `span_id` is for a budget."""
+    """Return a finding if the rule is about spend and the run is over its limit, and otherwise None.
+
+    `span_id` names the span whose budget a `run_budget` rule checks.
+    """
     spend = run.calls.spend
     if rule.when == "run_budget" and (spent := run.calls.over_budget().get(span_id)) is not None:
         span = run.spans[span_id]

@@ -8,12 +8,13 @@ from runwatch_processors.core.rules.rule import Rule
 from runwatch_processors.core.rules.run_rules import StallNews, has_returned
 from runwatch_processors.core.timers import TimerQueue
 
-# A run, one of its open spans, and a rule's name. With neither span nor rule: a run that has yet to be looked at.
+# A run id, the id of one of its open spans, and a rule's name. An empty span id and rule name mark a run whose open
+# spans have no timers yet.
 StallKey = tuple[str, str, str]
 
 
 class Stalls:
-    """For the runs of one partition."""
+    """The stall timers for the runs of one partition."""
 
     def __init__(self, rules: Sequence[Rule], timers: TimerQueue[StallKey]) -> None:
         self.timers = timers
@@ -24,16 +25,23 @@ class Stalls:
             self.timers.watch((run_id, "", ""), 0)
 
     def note(self, change: RunChange) -> None:
-        """Timers that ran out while a run was lost are gone."""
+        """Restart the timers of a run that is running again. Those that expired while it was lost were discarded."""
         if has_returned(change):
             self.take_over(change.after.run_id)
 
     def trusted(self, run: Run, due: list[StallKey]) -> list[StallKey]:
-        """Ask before the run hears the batch. A replayed tick is no evidence, so its timers stay due for a new one."""
+        """Return the expired timers that may be acted on.
+
+        Call this before applying the batch: it compares with the run's earlier state. A replayed tick proves nothing,
+        so on one this returns an empty list, and the timers stay expired until a new tick.
+        """
         return due if self.timers.tick_position > run.revision else []
 
     def news(self, run: Run, active_ids: Iterable[str], due: Iterable[StallKey]) -> StallNews:
-        """`active_ids` are the spans that events have just named, and `due` the run's timers that have run out."""
+        """Update the run's timers, and return which of its spans have stalled and which have shown activity.
+
+        `active_ids` are the spans that the batch's events named, and `due` holds the run's expired timers.
+        """
         news: defaultdict[str, dict[str, bool]] = defaultdict(dict)
         if not self._rules:
             return news
@@ -42,7 +50,8 @@ class Stalls:
             _, span_id, rule_name = key
             if not span_id:
                 self._restart(run, [span.span_id for span in run.open_spans()])
-            elif _is_innermost_open(run, span_id):  # its parents are as idle as it is, and it is the one to name
+            # Its parents are just as idle, but only the innermost span is reported.
+            elif _is_innermost_open(run, span_id):
                 news[rule_name][span_id] = True
         active = list(_with_ancestors(run, active_ids))
         self._restart(run, active)

@@ -1,7 +1,7 @@
-"""The rules over a window. Storage measures; this decides, in the same way live and in a backtest.
+"""The rules over a time window. Storage supplies the measurements, and this module decides, live or in a backtest.
 
 An alert fires when its value is above the threshold. So that it does not flap, it is resolved only when the value has
-not been above for a whole window, or has been far below for a part of one.
+stayed at or below the threshold for a whole window, or far below it for part of one.
 """
 
 from collections.abc import Callable, Iterable
@@ -15,19 +15,23 @@ from runwatch_processors.core.rules.absences import Expected
 from runwatch_processors.core.rules.lifecycle import Finding
 from runwatch_processors.core.rules.rule import Rule, group_of, subject_of
 
-# Either resolves an alert: being at or below this share of the threshold, for this share of the window.
+# Each pair is (share of the threshold, share of the window). An alert is resolved when, for either pair, its value has
+# stayed at or below that level for that long.
 _RECOVERIES = ((1, 1), (0.5, 0.25))
 
 
 class Measure(Struct, kw_only=True):
-    """One group in one window. For `no_run`, the value is the seconds since its last success or else its first run."""
+    """The measurement of one group in one window.
 
-    group: list[str]  # its value for each key of the rule's `by`
+    For `no_run`, the value is the seconds since the group's last success or, if it has had none, since its first run.
+    """
+
+    group: list[str]  # This holds the group's value for each key of the rule's `by`.
     value: float
-    count: int  # runs; for spend, calls; for `no_run`, 1 if it has had a success
+    count: int  # This counts runs, or calls for a spend rule. For `no_run` it is 1 if the group has had a success.
     unpriced: int = 0
-    estimated: int = 0  # of the unpriced calls, those for which `value` has an estimate
-    step: int = 0  # which of several windows
+    estimated: int = 0  # This counts the unpriced calls for which `value` includes an estimate.
+    step: int = 0  # This is the window's index, when several are measured at once.
 
 
 class Cause(Struct, kw_only=True):
@@ -40,16 +44,20 @@ class Cause(Struct, kw_only=True):
 
 class WindowJudge:
     def __init__(self, rule: Rule, began_us: int) -> None:
-        """`began_us` is when the wait began for a job that has never run."""
+        """`began_us` is the time from which a job that has never run is considered absent."""
         self._rule = rule
         self._began_us = began_us
         self._expected = Expected(rule) if rule.when == "no_run" else None
-        self._last_over_us: dict[str, dict[float, int]] = {}  # of a firing alert, by share of the threshold
+        # For each firing alert, this holds when its value was last above each level of `_RECOVERIES`.
+        self._last_over_us: dict[str, dict[float, int]] = {}
 
     def judge(
         self, measures: Iterable[Measure], alerts: dict[str, Alert], now_us: int, cause_of: Callable[[list[str]], Cause]
     ) -> list[Alert]:
-        """`alerts` holds the latest for each subject, and is brought up to date. Returns those that changed."""
+        """Fire and resolve the rule's alerts, and return those that changed.
+
+        `alerts` holds the latest alert for each subject, and is updated in place.
+        """
         rule, changed = self._rule, []
         by_subject = {subject_of(rule.by, measure.group): measure for measure in measures}
         firing = {subject: alert for subject, alert in alerts.items() if alert.is_firing}
@@ -67,7 +75,11 @@ class WindowJudge:
         return changed
 
     def _add_never_ran(self, by_subject: dict[str, Measure], firing: dict[str, Alert], now_us: int) -> None:
-        """One alert speaks for an absent job: its group's if it has ever run, and else one that waits for a success."""
+        """Adjust `by_subject` so that each absent job has exactly one alert.
+
+        A job that has run before is reported under its group. One that has never run is reported under the subject that
+        `where` names, and that alert fires until a run succeeds.
+        """
         for subject, members in self._expected.with_members({*by_subject, *firing}) if self._expected else ():
             if not members and subject not in firing:
                 by_subject[subject] = Measure(group=[], value=(now_us - self._began_us) / 1e6, count=0)
@@ -89,7 +101,8 @@ class WindowJudge:
         return measure.count > 0 and not self._is_above(measure)
 
     def _has_passed(self, subject: str, measure: Measure | None, now_us: int) -> bool:
-        if self._expected:  # a group that has been gone for long drops out of the measures, and is still gone
+        # A group that has been absent for long drops out of the measures, but its alert must keep firing.
+        if self._expected:
             return not self._expected.includes(subject) if measure is None else self._has_succeeded(measure)
         rule, last_over_us = self._rule, self._last_over_us.setdefault(subject, {})
         for level, _ in _RECOVERIES:  # after a restart, the wait begins again

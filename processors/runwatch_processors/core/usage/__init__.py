@@ -1,1 +1,1 @@
-"""What a model call used, from the usage object of any provider. The SDK's calls, OTLP and log import all end here."""
+"""Reads a model call's usage from any provider's usage object. The SDK's calls, OTLP and log import all use it."""

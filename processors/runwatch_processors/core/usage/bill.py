@@ -45,28 +45,33 @@ class Part(Struct, omit_defaults=True, gc=False):
     """One of several requests that the provider made to answer a call."""
 
     usage: Usage
-    model: str = ""  # if it is not the call's
+    model: str = ""  # This is empty if the part used the call's own model.
     may_be_free: bool = False
 
 
 class Bill(Struct, omit_defaults=True, gc=False):
     """What pricing needs besides a span's columns. It is stored as `Span.billing`, so fields may only be added."""
 
-    tier: str = ""  # these three are empty for the standard one
+    tier: str = ""  # The tier, speed and region are each empty for the standard option.
     speed: str = ""
     region: str = ""
     cache_write_1h_tokens: int = 0
     details: dict[str, int] = {}
-    itemized: bool = False  # the output was reported by modality, so what `details` does not name is text
+    itemized: bool = False  # If true, the output was reported by modality, so any output not in `details` is text.
     tools: dict[str, int] = {}
     parts: list[Part] = []  # if there are any, the span's columns are their sum
     reported_usd: Decimal | None = None
-    estimate: Usage | None = None  # from the text, for the counts that are missing
+    # This is estimated from the call's text, and is used for the counts that are missing.
+    estimate: Usage | None = None
     refused: bool = False  # the provider answered with a status of 4xx, whatever class that error has
 
 
 def read_bill(call: ModelCall) -> tuple[Usage | None, Bill]:
-    """The usage is None if the call reported no count of tokens. `call.usage` wins over the provider's object."""
+    """Return the call's usage and bill.
+
+    The usage is None if the call reported no token counts. `call.usage` takes precedence over the provider's usage
+    object.
+    """
     bill, usage, told = Bill(), call.usage, call.provider_usage
     if call.service_tier:
         bill.tier = _variant(call.service_tier)
@@ -96,12 +101,12 @@ def read_bill(call: ModelCall) -> tuple[Usage | None, Bill]:
 
 
 def dollars(amount: Json) -> Decimal | None:
-    """An amount of money, if it is one."""
+    """Return the value as a Decimal, or None if it is not a plausible amount of money."""
     return Decimal(repr(amount)) if type(amount) in (int, float) and 0 <= amount <= _MAX_USD else None
 
 
 def _reported_cost(usage: dict[str, Json]) -> Decimal | None:
-    """What xAI, Perplexity, DeepInfra or OpenRouter says that it charged, or what a user has told LangSmith."""
+    """Return the cost that xAI, Perplexity, DeepInfra or OpenRouter reported or a user gave LangSmith, or None."""
     if type(ticks := usage.get("cost_in_usd_ticks")) is int and 0 <= ticks <= _MAX_USD * _TICKS_PER_USD:
         return Decimal(ticks) / _TICKS_PER_USD
     if (told := first(usage, "cost", "total_cost")) is None:
@@ -131,7 +136,7 @@ def _variant(name: Json) -> str:
 
 
 def _add_tool(bill: Bill, tool: str, uses: int) -> None:
-    """The same uses may be both in the usage object and counted from the reply."""
+    """Record a tool's uses, keeping the higher count. The usage object and the reply may both report the same uses."""
     tool = "web_search" if tool == "google_search" else tool[:_MAX_NAME_CHARS].removesuffix("_call")
     if uses:
         bill.tools[tool] = max(uses, bill.tools.get(tool, 0))
@@ -142,7 +147,7 @@ def _add_details(bill: Bill, usage: Usage) -> None:
     if not any(usage.details.values()):
         return
     for unit, count in usage.details.items():
-        # That none of the audio was cached is worth keeping: genai-prices will not assume it.
+        # Zero counts are dropped, except for cached audio or images: genai-prices will not assume that none was cached.
         if not count and not usage.details.get(_CACHED_MODALITIES.get(unit, "")):
             continue
         if unit in _TOOLS_BY_UNIT:
@@ -157,7 +162,10 @@ def _is_billed_apart(unit: str) -> bool:
 
 
 def _uncounted_iterations(iterations: Json, model: str) -> list[Part]:
-    """Anthropic's top-level counts leave out compactions, advisors, and attempts by a model that then declined."""
+    """Return the requests that Anthropic's top-level counts leave out.
+
+    These are compactions, advisors, and attempts by a model that then declined.
+    """
     if not isinstance(iterations, list):
         return []
     answerer = next((first(each, "model") for each in iterations if first(each, "type") == "fallback_message"), None)
@@ -167,13 +175,14 @@ def _uncounted_iterations(iterations: Json, model: str) -> list[Part]:
         declined = kind == "message" and answerer is not None and its_model not in (None, answerer)
         if declined or kind in ("compaction", "advisor_message"):
             usage = replace(as_usage(read_counts(iteration, model)), details={})
-            # An attempt that was declined before any output is billed or not by a reason that usage does not give.
+            # Whether an attempt that was declined before any output is billed depends on the reason, which the usage
+            # object does not give.
             parts.append(Part(usage, str(its_model or "")[:256], may_be_free=declined and not usage.output_tokens))
     return parts
 
 
 def _sum(usages: list[Usage]) -> Usage:
-    """A count that the first lacks stays unknown."""
+    """Add up the usages. A count that is unknown in the first one stays unknown."""
     total = replace(usages[0])
     for name in ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "reasoning_tokens"):
         if getattr(total, name) is not None:
@@ -182,7 +191,10 @@ def _sum(usages: list[Usage]) -> Usage:
 
 
 def _with_parts_included(usage: Usage) -> Usage:
-    """A total that is smaller than its parts must have left them out."""
+    """Return the usage with cache and reasoning tokens included in its totals.
+
+    A total that is smaller than its parts must have left them out.
+    """
     if not (
         usage.cache_read_tokens or usage.cache_write_tokens or usage.cache_write_1h_tokens or usage.reasoning_tokens
     ):

@@ -1,8 +1,9 @@
-"""The counts in a usage object, by genai-prices' names for units.
+"""Reads the counts in a provider's usage object, keyed by genai-prices' unit names.
 
-The object's shape says whose it is: behind a proxy, the provider's name may be only that of the API's maker. Where each
-count is comes from genai-prices' extractors. We follow their paths ourselves, because the library is slow for this and
-refuses an object that lacks a count, as that of a broken stream does. A test holds the two to the same result.
+The provider is recognized by the object's shape, because behind a proxy the provider's name may only say whose API was
+used. The path to each count comes from genai-prices' extractors. We follow those paths ourselves, because the library
+is slow at this and rejects an object that lacks a count, as one from a broken stream does. A test checks that the two
+agree.
 """
 
 import math
@@ -21,12 +22,13 @@ from runwatch._model.usage import tokens
 Counts = dict[str, int]
 
 _EMBEDS = re.compile(r"embed|voyage|rerank", re.IGNORECASE)
-# For these a total that nothing explains has cached tokens in it, and never reasoning.
+# For these models, an unexplained excess in the total is cached tokens, and never reasoning.
 _COUNTS_CACHE_APART = re.compile(r"claude|nova", re.IGNORECASE)
 _GEMINI_KEYS = frozenset({"promptTokenCount", "candidatesTokenCount", "totalTokenCount"})
-# Text is what the other modalities leave over, and a five-minute write is what the one-hour writes do.
+# These units can be derived from others. Text is what remains after the other modalities, and five-minute cache writes
+# are what remains after the one-hour writes.
 _IMPLIED = re.compile(r"_(text|tool|5m)_(\w+_)?tokens")
-# Places that the chosen extractor does not know. Each is used only if the unit has no count yet.
+# Fallback paths that the chosen extractor does not know. Each is used only if the unit has no count yet.
 _ELSEWHERE = {
     "input_tokens": "input inputTokenCount inputTextTokenCount prompt_eval_count promptTokens",
     "output_tokens": "output outputTokenCount generation_token_count eval_count completionTokens completion_tokens",
@@ -75,26 +77,27 @@ _INTERACTION_MODALITIES = {
 
 
 class _Place(Struct):
-    """A place in a usage object. The paths to all counts make one tree of these, so an object is walked once."""
+    """A node in the tree of paths to a usage object's counts. With one tree, each object is walked only once."""
 
-    units: list[str] = []  # a count that is here adds to these
-    spare_units: list[str] = []  # and stands for these, if nothing else does
+    units: list[str] = []  # A count found here is added to these units.
+    spare_units: list[str] = []  # It is also the fallback for these units, if they get no other count.
     fields: dict[str, "_Place"] = {}
     items: list[tuple[ArrayMatch, "_Place"]] = []
 
 
 def read_counts(usage: dict[str, Json], model: str) -> Counts:
-    """A unit is left out if the object does not mention it."""
+    """Return the counts in a usage object, by unit. A unit is left out if the object does not mention it."""
     usage, extractor = _recognized(usage)
     counts: Counts = {}
     spare: Counts = {}
     _gather(_places(*extractor), usage, counts, spare)
     if extractor[0] in ("anthropic", "aws") and tokens(first(usage, "input_tokens", "inputTokens")) is None:
-        counts.pop("input_tokens", None)  # the cache alone is not the input
+        # Without the uncached count, the sum holds only cached tokens and is not the whole input.
+        counts.pop("input_tokens", None)
     for unit, count in spare.items():
         if not counts.get(unit):
             counts[unit] = count
-    if written := counts.get("cache_write_5m_tokens", 0):  # LangChain has the writes only by their lifetime
+    if written := counts.get("cache_write_5m_tokens", 0):  # LangChain reports cache writes only by their lifetime.
         written += counts.get("cache_write_1h_tokens", 0)
         counts["cache_write_tokens"] = counts.get("cache_write_tokens") or written
     if extractor[0] == "google" and "input_tokens" in counts:
@@ -112,7 +115,10 @@ def read_counts(usage: dict[str, Json], model: str) -> Counts:
 
 
 def add_what_the_total_shows(counts: Counts, total: int, model: str) -> None:
-    """A total above the input and output shows that one left out the cache, or the other the reasoning."""
+    """Correct `counts` in place from the reported total.
+
+    A total above input plus output shows that the input left out cached tokens, or that the output left out reasoning.
+    """
     if "input_tokens" not in counts:
         if "output_tokens" not in counts and _EMBEDS.search(model):
             counts["input_tokens"] = total
@@ -163,9 +169,9 @@ def _recognized(usage: dict[str, Json]) -> tuple[dict[str, Json], tuple[str, ...
         return {_BEDROCK_METRICS.get(key, key): value for key, value in usage.items()} | usage, ("aws", "default")
     if "total_input_tokens" in usage:
         return _from_interaction(usage), ("google", "default")
-    if "generation_token_count" in usage:  # Llama on Bedrock
+    if "generation_token_count" in usage:  # This is Llama on Bedrock.
         return usage | {"prompt_tokens": usage.get("prompt_token_count")}, ("openai", "chat")
-    if "prompt_token_count" in usage:  # Gemini's, as its Python client names the fields
+    if "prompt_token_count" in usage:  # These are Gemini's fields, as its Python client names them.
         return {_camel(key): _camel_items(value) for key, value in usage.items()}, ("google", "default")
     if not _GEMINI_KEYS.isdisjoint(usage):
         return usage, ("google", "default")

@@ -1,4 +1,4 @@
-"""OpenTelemetry spans and log records, in whichever library's dialect, as runwatch events.
+"""Translates OpenTelemetry spans and log records into runwatch events, whichever library's dialect they use.
 
-A dialect only says where things are. What must not be counted twice is decided in the core, by general rules.
+A dialect only says which attributes hold which data. Deduplication is done in the core, by general rules.
 """

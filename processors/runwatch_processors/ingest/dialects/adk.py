@@ -8,12 +8,12 @@ from runwatch_processors.ingest.dialects.span import OtelSpan
 _ARGUMENTS, _RESULT, _REQUEST, _RESPONSE = (
     f"gcp.vertex.agent.{name}" for name in ("tool_call_args", "tool_response", "llm_request", "llm_response")
 )
-_WITHHELD = "{}"  # what it writes with content capture off, and where an attribute does not apply
+_WITHHELD = "{}"  # ADK writes this when content capture is off, and where an attribute does not apply.
 
 
 def _kind(span: OtelSpan) -> Kind:
     if span.attributes.get("gen_ai.tool.name") == "(merged tools)":
-        return "step"  # it sums up parallel calls, each of which has its own span
+        return "step"  # This span summarizes parallel calls, each of which has its own span.
     return "tool" if _ARGUMENTS in span.attributes else standard_kind(span)
 
 
@@ -30,7 +30,8 @@ def _dig(span: OtelSpan, kind: Kind) -> None:
         config = request.pop("config", None)
         span.found[INPUT] = request | (config if isinstance(config, dict) else {})
     response = parsed(attributes.get(_RESPONSE))
-    if "gemini" in span.text(GENAI.model):  # for other models it is ADK's own translation, without the cache's writes
+    # For other models, the usage is ADK's own translation, which leaves out cache writes.
+    if "gemini" in span.text(GENAI.model):
         span.found[PROVIDER_USAGE] = first(response, "usage_metadata")
     if OUTPUT not in attributes and (content := first(response, "content")) is not None:
         span.found[OUTPUT] = {"candidates": [{"content": content, "finishReason": response.get("finish_reason")}]}

@@ -1,4 +1,4 @@
-"""Payloads as attributes hold them, in the form in which runwatch stores them."""
+"""Converts payloads from span attributes into the form in which runwatch stores them."""
 
 from typing import Literal
 
@@ -27,7 +27,7 @@ _decode_normal_form = msgspec.json.Decoder(list[_Message]).decode
 
 
 def payload(value: Json, *, quotes_text: bool = False) -> Json:
-    """JSON inside a string gets its escapes undone, so that a search for 内部 finds it."""
+    """Return the payload with the escapes in any JSON string decoded, so that a search for 内部 finds it."""
     if not isinstance(value, str):
         return value
     if quotes_text and value.startswith('"'):
@@ -54,7 +54,10 @@ def reply(value: Json) -> Json:
 
 
 def _is_normal(value: Json) -> bool:
-    """Most libraries already send the normal form, and checking that is far cheaper than converting."""
+    """Whether the messages are already in the stored form.
+
+    Most libraries send that form, and checking for it is far cheaper than converting.
+    """
     if not isinstance(value, str) or "\\u" in value:
         return False
     try:

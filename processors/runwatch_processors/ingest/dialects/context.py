@@ -28,7 +28,7 @@ _METADATA_PREFIXES = (
     "traceloop.association.properties.",
 )
 _TAG_ATTRIBUTES = ("langfuse.trace.tags", "langfuse.tags", "langsmith.span.tags", "tag.tags")
-# What frameworks write for themselves, and what has a column of its own.
+# These metadata keys are not labels: they are internal to a framework, or have a column of their own.
 _NOT_A_LABEL = re.compile(
     r"(ls|lc|langgraph|langfuse|checkpoint|LANGSMITH|LANGCHAIN|OTEL)_|_"
     r"|(tags|usage_metadata|is_langchain_root|revision_id|(thread|session|conversation|user|tool_call|run)(_id|Id))$"
@@ -45,7 +45,8 @@ def read_context(span: OtelSpan, dialect: Dialect, *, is_outer: bool) -> RunCont
         session_id=span.text(dialect.session_id),
         user_id=span.text(dialect.user_id),
     )
-    names = " ".join(resource) + " ".join(attributes)  # most spans have none of what follows
+    # Searching the joined names is a quick way to skip the steps below, which most spans do not need.
+    names = " ".join(resource) + " ".join(attributes)
     if "metadata" in names or "tags" in names or "association" in names:
         _add_metadata(context, span, is_outer=is_outer)
     if "langfuse." in names:
@@ -57,7 +58,10 @@ def read_context(span: OtelSpan, dialect: Dialect, *, is_outer: bool) -> RunCont
 
 
 def _add_langfuse(context: RunContext, attributes: dict[str, Json]) -> None:
-    """Langfuse's release is the application's version. Its `version` is that of a part, if there are both."""
+    """Read Langfuse's environment and version.
+
+    Its `release` is the application's version. If both are set, its `version` is a component's, and becomes a label.
+    """
     release, version = (as_text(attributes.get(f"langfuse.{name}")) for name in ("release", "version"))
     context.environment = as_text(attributes.get("langfuse.environment")) or context.environment
     context.version = release or version or context.version
@@ -84,9 +88,9 @@ def _add_metadata(context: RunContext, span: OtelSpan, *, is_outer: bool) -> Non
 
 
 def _metadata(span: OtelSpan, *, is_outer: bool) -> Iterator[tuple[str, Json]]:
-    """Of two entries with one name, the later wins."""
+    """Yield the span's metadata entries. If two have the same name, the later one takes precedence."""
     attributes = span.attributes
-    # Langfuse tells a trace's metadata from an observation's, which is about the run only at its top.
+    # Langfuse separates trace metadata from observation metadata. The latter describes the run only on a top span.
     is_top = is_outer or f"{_LANGFUSE_OWN}is_langchain_root" in attributes
     objects = ["metadata"] if "openinference.span.kind" in attributes else []
     for name in (*objects, "langfuse.trace.metadata"):
@@ -99,7 +103,10 @@ def _metadata(span: OtelSpan, *, is_outer: bool) -> Iterator[tuple[str, Json]]:
 
 
 def _decoded(value: Json) -> Json:
-    """An attribute cannot hold an object, so it comes as JSON. Langfuse writes text as JSON too."""
+    """Decode a metadata value.
+
+    Objects arrive as JSON, since attributes cannot hold them, and so does Langfuse's text.
+    """
     if isinstance(value, str) and value.startswith('"'):
         with suppress(msgspec.DecodeError, UnicodeError):
             return msgspec.json.decode(value)
@@ -113,7 +120,10 @@ def _as_tags(tags: Json) -> list[str]:
 
 
 def is_langchain_agent(span: OtelSpan) -> bool:
-    """`create_agent(name=...)` names its graph, and puts that name in the metadata of every span of the graph."""
+    """Whether the span is a LangChain agent's graph.
+
+    `create_agent(name=...)` names the graph, and puts that name in the metadata of every span in it.
+    """
     names = (span.attributes.get(f"{prefix}lc_agent_name") for prefix in ("langsmith.metadata.", _LANGFUSE_OWN))
     if any(isinstance(name, str) and name.strip('"') == span.name for name in names):
         return True

@@ -45,11 +45,12 @@ def kind_by(attribute: str, **kinds: Kind) -> Callable[[OtelSpan], Kind]:
 
 
 class Dialect(Struct, frozen=True, kw_only=True):
-    """Where a library puts things: for each, the attributes to try in order."""
+    """A library's conventions. Each tuple lists the attributes to try, in order, for one piece of data."""
 
     markers: Names = ()  # attributes by which the dialect is known
     kind: Callable[[OtelSpan], Kind] = standard_kind
-    dig: Callable[[OtelSpan, Kind], None] | None = None  # for what is not plainly in an attribute
+    # This hook extracts data that is not simply the value of an attribute.
+    dig: Callable[[OtelSpan, Kind], None] | None = None
     exceptions_fail: bool = False  # an exception event means failure, whatever the status says
     quotes_text: bool = False  # a payload that is text comes as a JSON string
 
@@ -102,7 +103,10 @@ class Dialect(Struct, frozen=True, kw_only=True):
     )
 
     def also(self, **changes: Any) -> "Dialect":
-        """Another dialect, whose names are tried before these."""
+        """Return a copy of this dialect with the given changes.
+
+        New attribute names are tried before the existing ones.
+        """
         for name, value in changes.items():
             if isinstance(value, tuple):
                 changes[name] = value + getattr(self, name)
@@ -113,7 +117,10 @@ GENAI = Dialect()
 
 
 def message_event(name: str, fields: Json) -> tuple[str, list[Message]] | None:
-    """A span event or log record of the conventions that sent each message by itself: INPUT or OUTPUT, and it."""
+    """Read a span event or log record from the older conventions, which sent each message separately.
+
+    Returns INPUT or OUTPUT together with the messages, or None if the event is not a message.
+    """
     if name not in _MESSAGE_EVENTS and name != "gen_ai.choice":
         return None
     if not isinstance(fields, dict):
@@ -134,7 +141,7 @@ def _blocks(content: Json) -> Json:
 
 
 def dig_older_forms(span: OtelSpan, kind: Kind) -> None:
-    """Content from before the conventions had one attribute for it: in span events, or flattened."""
+    """Extract content in the older conventions' forms: span events, and flattened attributes."""
     if kind == "llm" and INPUT not in span.attributes:
         span.found.setdefault("gen_ai.prompt", span.take_list("gen_ai.prompt"))
         span.found.setdefault("gen_ai.completion", span.take_list("gen_ai.completion"))

@@ -33,7 +33,7 @@ def _dig(span: OtelSpan, kind: Kind) -> None:
 
 
 def _separate_tools(span: OtelSpan) -> None:
-    """Under LangChain, the definitions of tools come as messages from tools."""
+    """Move tool definitions out of the prompt. Under LangChain they arrive as messages with the role `tool`."""
 
     def is_definition(message: Json) -> bool:
         content = first(message, "content")
@@ -60,13 +60,16 @@ def _dig_usage(span: OtelSpan) -> None:
     if not isinstance(costs, dict) or (first(usage, "is_byok") is True and "cost" in usage):
         return
     amounts = [dollars(amount) for amount in ([costs["total"]] if "total" in costs else costs.values())]
-    # Its integrations write a cost of 0 on every call that fails, whatever the call had used.
+    # Langfuse's integrations write a cost of 0 on every call that fails, whatever the call had used.
     if amounts and None not in amounts and (any(amounts) or not span.failed):
         span.found[COST_USD] = float(sum(filter(None, amounts)))
 
 
 def _from_buckets(usage: dict[str, Json], model: str) -> Usage:
-    """Buckets such as `input` and `input_cache_read`. They do not overlap, but for those that `_OVERLAPS` names."""
+    """Convert Langfuse's usage buckets, such as `input` and `input_cache_read`, into a Usage.
+
+    The buckets do not overlap, except for those that `_OVERLAPS` matches.
+    """
     buckets = {name.lower(): tokens(count) or 0 for name, count in usage.items()}
 
     def among(*words: str) -> list[int]:
@@ -85,7 +88,7 @@ def _from_buckets(usage: dict[str, Json], model: str) -> Usage:
         for modality in ("text", "audio", "image"):
             if found := among(side, modality):
                 counts[f"{side}_{modality}_tokens"] = sum(found)
-    # The total also has any buckets that the user made up, and then it shows nothing.
+    # The total also includes any custom buckets, so it is used only if there are none.
     if "total" in buckets and all(name == "total" or "input" in name or "output" in name for name in buckets):
         add_what_the_total_shows(counts, buckets["total"], model)
     return as_usage(counts)

@@ -17,7 +17,7 @@ def _dig(span: OtelSpan, kind: Kind) -> None:
         for tier in ("priority", "flex"):  # LangChain shows the tier only as the name of a count
             if first(first(usage, "input_token_details"), tier) is not None:
                 span.found["gen_ai.response.service_tier"] = tier
-        # The other place for the cache is a Python repr.
+        # The cache counts are also in this attribute, as a Python repr.
         for name, count in re.findall(r"'(cache_\w+)': (\d+)", span.text(["gen_ai.usage.input_token_details"])):
             span.found[f"gen_ai.usage.{name}.input_tokens"] = count
     for event in span.events:

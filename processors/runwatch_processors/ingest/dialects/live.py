@@ -1,4 +1,4 @@
-"""Spans that the SDK's LiveSpanProcessor passed on as OpenTelemetry gave them."""
+"""Translates the raw OpenTelemetry spans that the SDK's LiveSpanProcessor forwards."""
 
 from runwatch._model.events import End, Event, Otel, RunContext, Start
 from runwatch_processors.ingest.dialects.span import OtelSpan
@@ -6,7 +6,7 @@ from runwatch_processors.ingest.dialects.translate import translate_span
 
 
 def translate_live(event: Start | End) -> list[Event]:
-    """A span that the SDK's LiveSpanProcessor passed on as OpenTelemetry gave it."""
+    """Return the events for a span that the SDK's LiveSpanProcessor forwarded untranslated."""
     otel, context = event.otel or Otel(), event.context or RunContext()
     told = {"deployment.environment.name": context.environment, "service.version": context.version}
     span = OtelSpan(

@@ -7,12 +7,15 @@ _MAX_NAME_CHARS = 200
 
 
 def reinterpret(span: OtelSpan) -> Log | None:
-    """Turn a pending span into the start that it stands for. Returns the log record that a span may be."""
+    """Rewrite a pending span, in place, as the start of the span that it announces.
+
+    Returns a Log if the span is really a log record, and otherwise None.
+    """
     span_type = span.attributes["logfire.span_type"]
-    if "{" in span.name:  # a template, which the message has filled in
+    if "{" in span.name:  # The name is a template, and the message is that template filled in.
         span.name = span.text(["logfire.msg"])[:_MAX_NAME_CHARS] or span.name
     if span_type == "pending_span" and span.parent_id:
-        # Its parent is the span that has started, and that span's own parent is in an attribute.
+        # A pending span's parent is the span that has started. That span's own parent is in an attribute.
         parent_id = str(span.attributes.pop("logfire.pending_parent_id", ""))
         span.span_id, span.parent_id, span.ended_us = span.parent_id, parent_id if parent_id.strip("0") else "", None
         del span.attributes["logfire.span_type"]

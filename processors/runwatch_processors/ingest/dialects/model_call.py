@@ -44,7 +44,7 @@ _DETAILS = {
 
 
 def read_model_call(span: OtelSpan, dialect: Dialect, params: dict[str, Json]) -> ModelCall:
-    """`params` are those that came wrapped up with the prompt."""
+    """Read a model call from the span. `params` holds the parameters that were found inside the prompt attribute."""
     for key, value in span.attributes.items():
         if key.startswith(_REQUEST) and key != "gen_ai.request.model":
             params[key.removeprefix(_REQUEST)] = value
@@ -60,7 +60,10 @@ def read_model_call(span: OtelSpan, dialect: Dialect, params: dict[str, Json]) -
 
 
 def read_agents_usage(span: OtelSpan, dialect: Dialect) -> ModelCall | None:
-    """A hosted agent's model calls have no spans, so its own usage is all that is known of them."""
+    """Return the usage that an agent span reports, or None.
+
+    A hosted agent's model calls have no spans, so this is all that is known of them.
+    """
     call = _metered(span, dialect, {})
     has_tokens = call.usage is not None and (call.usage.input_tokens or call.usage.output_tokens)
     return call if has_tokens or call.provider_usage or call.cost_usd else None
@@ -97,7 +100,7 @@ def billed_tools(items: Json) -> dict[str, int]:
 
 
 def tools_in_reply(messages: Json) -> dict[str, int]:
-    """`messages` is JSON in the stored form, which keeps such an item as a part."""
+    """Count the billed tool uses in a reply. `messages` is JSON in the stored form, where each use is a part."""
     if not isinstance(messages, str) or not any(tool in messages for tool in _BILLED_TOOLS):
         return {}
     return billed_tools([part for message in parsed(messages) for part in first(message, "parts") or ()])
@@ -107,7 +110,7 @@ def _metered(span: OtelSpan, dialect: Dialect, params: dict[str, Json]) -> Model
     call = ModelCall(
         model=span.text(dialect.model) or str(params.get("model") or ""),
         provider=span.text(dialect.provider),
-        # The tier that was asked for stands in where the library does not say which one served the call.
+        # The requested tier is used if the library does not say which tier served the call.
         service_tier=span.text(dialect.service_tier) or as_text(params.get("service_tier")),
     )
     if (cost := dollars(span.found.get(COST_USD))) is not None:
@@ -120,12 +123,13 @@ def _metered(span: OtelSpan, dialect: Dialect, params: dict[str, Json]) -> Model
 
 
 def _anthropics_terms(span: OtelSpan, params: dict[str, Json], usage: Usage) -> dict[str, Json]:
-    """What Anthropic's usage object would have said besides the counts."""
+    """Rebuild the fields other than token counts that Anthropic's usage object would have had."""
     terms = {name: params[name] for name in ("speed", "inference_geo") if isinstance(params.get(name), str)}
     if (prompt := tokens(span.attributes.get(f"{_COMPACTION}input_tokens"))) is not None:
         reply = tokens(span.attributes.get(f"{_COMPACTION}output_tokens"))
         terms["iterations"] = [{"type": "compaction", "input_tokens": prompt, "output_tokens": reply}]
         if usage.cache_read_tokens or usage.cache_write_tokens:
-            # The sum does not say how much of it was cached. A unit with no rate makes the cost an estimate.
+            # The compaction's count does not say how much of it was cached. Adding a unit that has no rate marks the
+            # cost as an estimate.
             usage.details["compaction_tokens"] = prompt
     return terms

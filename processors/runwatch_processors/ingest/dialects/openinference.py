@@ -21,7 +21,8 @@ _MARKER = "openinference.span.kind"
 def _dig(span: OtelSpan, kind: Kind) -> None:
     # The OpenAI Agents SDK reports a failed run on the agent that raised, and on nothing above it.
     span.hides_errors = span.scope.endswith("openai_agents") and kind in ("agent", "step")
-    if not span.scope.startswith("openinference.instrumentation."):  # an instrumentor's cost is from a price list
+    # An instrumentor's cost comes from its own price list, so it is ignored.
+    if not span.scope.startswith("openinference.instrumentation."):
         span.found[COST_USD] = span.attributes.get("llm.cost.total")
     if kind != "llm":
         return
@@ -46,7 +47,10 @@ def _dig(span: OtelSpan, kind: Kind) -> None:
 
 
 def _is_whole(usage: Json, span: OtelSpan) -> bool:
-    """The provider's own object says more than the attributes, but that of a stream may be from only one chunk."""
+    """Whether the provider's usage object is complete.
+
+    It has more detail than the attributes, but for a stream it may come from only one chunk.
+    """
     if first(usage, "prompt_tokens", "input_tokens", "prompt_token_count") is None:
         return False
     reply = first(usage, "completion_tokens", "output_tokens")

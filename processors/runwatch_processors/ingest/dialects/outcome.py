@@ -7,8 +7,8 @@ from runwatch._model.wire import as_text
 from runwatch_processors.ingest.dialects.genai import Dialect
 from runwatch_processors.ingest.dialects.span import OtelSpan
 
-_OUTCOMES: dict[str, Outcome] = {**NOT_FAILURES, "AbortError": "cancelled"}  # that one is JavaScript's
-# What a server span says when its answer had begun and the client has gone.
+_OUTCOMES: dict[str, Outcome] = {**NOT_FAILURES, "AbortError": "cancelled"}  # AbortError is JavaScript's cancellation.
+# A server span has one of these errors if the client disconnected after the response had begun.
 _HANG_UPS = frozenset({"ConnectionError", "ConnectionResetError", "BrokenPipeError"})
 
 
@@ -34,6 +34,6 @@ def read_outcome(span: OtelSpan, dialect: Dialect) -> tuple[Outcome, Error | Non
         type=error_type,
         message=as_text(exception.get("exception.message")) or span.status_message,
         traceback=as_text(exception.get("exception.stacktrace")),
-        # A server's own answer is the effect of its failure, and says nothing of the cause.
+        # The status of a server's own response is the effect of its failure, and says nothing about the cause.
         http_status=status if 400 <= status < 600 and not span.entry else None,
     )

@@ -1,4 +1,4 @@
-"""An OpenTelemetry span, before any dialect has been read into it."""
+"""An OpenTelemetry span, before it is interpreted by a dialect."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -28,7 +28,8 @@ class OtelSpan(Struct, kw_only=True):
     resource: dict[str, Any] = field(default_factory=dict)
     attributes: dict[str, Any] = field(default_factory=dict)
     events: list[OtelEvent] = field(default_factory=list)
-    # What a dialect has dug out, under the standard names. It wins over `attributes`, and is not stored with them.
+    # The values that a dialect has extracted, under the standard names. They override `attributes`, and are not stored
+    # with them.
     found: dict[str, Any] = field(default_factory=dict)
 
     def get(self, names: Iterable[str]) -> Json:
@@ -46,7 +47,7 @@ class OtelSpan(Struct, kw_only=True):
         return "" if value is None else str(value)
 
     def take(self, names: Iterable[str]) -> Json:
-        """A payload, which moves out of the attributes so that it is stored once."""
+        """Return the first of these values that is set, and remove it from the attributes so that it is stored once."""
         for name in names:
             value = self.found.get(name)
             if value is None:
@@ -56,7 +57,7 @@ class OtelSpan(Struct, kw_only=True):
         return None
 
     def take_list(self, prefix: str) -> list[Json] | None:
-        """Put together again a list that was flattened into `prefix.0.key`, `prefix.1.key` and so on."""
+        """Remove and rebuild a list that was flattened into `prefix.0.key`, `prefix.1.key` and so on."""
         tree: dict[str, Any] = {}
         for key in [key for key in self.attributes if key.startswith(f"{prefix}.")]:
             *path, last = key.removeprefix(f"{prefix}.").split(".", _MAX_KEY_PARTS)

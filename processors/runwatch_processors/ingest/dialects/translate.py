@@ -1,4 +1,4 @@
-"""One span to its events."""
+"""Translates one OpenTelemetry span or log record into events."""
 
 from contextlib import suppress
 from typing import Any
@@ -35,7 +35,7 @@ _BY_MARKER = {marker: dialect for dialect in _DIALECTS for marker in dialect.mar
 
 
 def translate_span(span: OtelSpan) -> list[Event]:
-    """The span's start or end, and a log for each span event that says something more."""
+    """Return the span's start or end event, and a log for each span event that was not read into it."""
     if "logfire.span_type" in span.attributes and (log := logfire.reinterpret(span)) is not None:
         return [log]
     dialect = _dialect_of(span)
@@ -68,7 +68,7 @@ def translate_span(span: OtelSpan) -> list[Event]:
 
 
 def translate_log(log: Log, event_name: str, body: Any) -> list[Event]:
-    """A log record as it is; or, if it carries a model call's messages, one log for each direction."""
+    """Return the log record itself or, if it carries a model call's messages, one log each for input and output."""
     event_name = event_name or str(log.attributes.get("event.name", ""))
     if event_name:
         log.attributes["event.name"] = event_name
@@ -107,7 +107,10 @@ def _dialect_of(span: OtelSpan) -> Dialect:
 
 
 def _described(span: OtelSpan, dialect: Dialect, kind: Kind) -> dict[str, Any]:
-    """The fields that a start and an end share, but for the attributes, which are what is left at the end."""
+    """Return the fields that a start and an end share.
+
+    Attributes are not included: they are whatever remains once everything else has been extracted.
+    """
     context = read_context(span, dialect, is_outer=_is_outer(span, kind))
     fields: dict[str, Any] = {
         "run_id": span.trace_id,
@@ -137,7 +140,7 @@ def _described(span: OtelSpan, dialect: Dialect, kind: Kind) -> dict[str, Any]:
 
 
 def _with_sdk_context(fields: dict[str, Any], given: object) -> None:
-    """What the SDK has said of the span's run wins over what the span says itself."""
+    """Override the span's run context with any values that the SDK attached to the span."""
     with suppress(msgspec.DecodeError, RecursionError):
         told = msgspec.structs.asdict(msgspec.json.decode(as_text(given), type=RunContext))
         fields["context"] = msgspec.structs.replace(fields["context"], **{k: v for k, v in told.items() if v})
@@ -148,7 +151,11 @@ def _is_outer(span: OtelSpan, kind: Kind) -> bool:
 
 
 def _attributes(span: OtelSpan, kind: Kind) -> dict[str, Any]:
-    """The resource is the same for a whole process, so it is kept only where the trace enters one."""
+    """Return the attributes to store.
+
+    The resource is the same for a whole process, so it is included only on agent spans and where the trace enters a
+    process.
+    """
     attributes = span.resource | span.attributes if _is_outer(span, kind) else span.attributes
     return {
         key: content.payload(value) if type(value) is str and "\\u" in value else value

@@ -1,4 +1,4 @@
-"""Finding the record in each line, whichever of the three kinds it is, and keeping count of what was skipped."""
+"""Finds the record in each line (a structured log, a native event or OTLP JSON), and counts the skipped lines."""
 
 import json
 import re
@@ -46,7 +46,7 @@ class Reader:
         self._last_us: dict[str, int] = {}  # of the runs in `_open`
 
     def read(self, file: str, line: bytes) -> list[Event]:
-        """Raises AmbiguousDate."""
+        """Return the events that this line completes. Raises AmbiguousDate if a date can be read in two ways."""
         self._line_numbers[file] += 1
         text = mend_surrogates(line).decode("utf-8-sig", errors="replace")
         self.mended_lines += text.count("\ufffd") > line.count("\ufffd".encode())
@@ -66,7 +66,7 @@ class Reader:
         return self._read_text(file, "\n".join(lines), len(lines))
 
     def finish(self) -> list[Event]:
-        """The log has ended, so what is still open will never end."""
+        """Return a `lost` end for every span that is still open. Call this when the whole log has been read."""
         ends = [
             as_end(start, self._last_us[run_id]) for run_id, spans in self._open.items() for start in spans.values()
         ]
@@ -101,7 +101,7 @@ class Reader:
         return events
 
     def _events_of(self, fields: dict[str, Json]) -> list[Event] | None:
-        """None if the object is no record."""
+        """Return the events for a JSON object, or None if it is not a record of a known kind."""
         by_name = {name.strip().lower(): value for name, value in fields.items()}
         if sum(name in by_name for name in FIELDS) >= 3 or "step_name" in by_name:
             return self.steps.read(by_name)

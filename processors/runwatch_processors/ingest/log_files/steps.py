@@ -1,7 +1,7 @@
-"""A structured log: one record when a step starts, and one when it completes or fails.
+"""Reads a structured log, which has one record when a step starts and one when it completes or fails.
 
-Ids follow from what the records say and never from where they stand, so a file that is imported again, whole or grown,
-gives the same events again.
+Ids are derived from the records' content and never from their position in the file. So importing a file again, even
+after it has grown, gives the same events again.
 """
 
 import hashlib
@@ -23,7 +23,7 @@ _STATUSES = ("started", "completed", "failed")
 
 
 class Skipped(Exception):
-    """The reason, which reads on from a count of lines, and what was found."""
+    """A record cannot be used. The arguments are the reason, worded to follow "3 lines", and the offending value."""
 
 
 class _Execution(Struct):
@@ -32,7 +32,7 @@ class _Execution(Struct):
     spans: int = 0
     last_us: int = 0
     open: list[Start] = field(default_factory=list)  # outermost first
-    overtaken: list[Start] = field(default_factory=list)  # still open when a step around them ended
+    overtaken: list[Start] = field(default_factory=list)  # These steps were still open when a step around them ended.
     runs_at: tuple[str, int] = ("", 0)  # the time at which the last run began, and how many began then
 
 
@@ -44,7 +44,7 @@ class Steps:
         self._executions: dict[str, _Execution] = {}
 
     def read(self, record: dict[str, Json]) -> list[Event]:
-        """Raises Skipped."""
+        """Return the events for one record. Raises Skipped if the record cannot be used."""
         if missing := [name for name in FIELDS if as_text(record.get(name)).strip() == ""]:
             raise Skipped(f"with no `{missing[0]}`", "")
         agent_id, name, status = (as_text(record[name]).strip() for name in FIELDS[1:])
@@ -61,7 +61,7 @@ class Steps:
         name, details = capture_name(name), record.get("details")
         is_restart = status == "started" and execution.open and execution.open[0].name == name
         if is_restart and time_us - execution.last_us > _RESTART_AFTER_US:
-            execution.open, execution.overtaken = [], []  # the last run died, and this is not a step of it
+            execution.open, execution.overtaken = [], []  # The previous run died, so this record begins a new run.
         execution.last_us = time_us
         start = None if status == "started" else _close(execution, name)
         events: list[Event] = []
@@ -110,7 +110,7 @@ def _is_run_id(text: str) -> bool:
 
 
 def _close(execution: _Execution, name: str) -> Start | None:
-    """Take the innermost open step of that name."""
+    """Remove and return the innermost open step of that name, or return None if there is none."""
     for steps in (execution.open, execution.overtaken):
         for depth in reversed(range(len(steps))):
             if steps[depth].name == name:

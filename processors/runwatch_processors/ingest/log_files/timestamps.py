@@ -1,4 +1,4 @@
-"""The times of a log, however they are spelled."""
+"""Parses the timestamps of a log, in any common format."""
 
 import re
 from contextlib import suppress
@@ -12,17 +12,21 @@ _LONGEST = 80
 
 
 class AmbiguousDate(Exception):
-    """Stops the import: a guess would put runs on the wrong days, and skipping would lose some and not others."""
+    """A date can be read in two ways.
+
+    This stops the import: a guess would put runs on the wrong days, and skipping such dates would lose some runs and
+    not others.
+    """
 
 
 class Timestamps:
     def __init__(self, zone: tzinfo | None, date_order: str | None) -> None:
-        """`zone` is None for this machine's. `date_order` is dmy or mdy."""
+        """`zone` is None for this machine's time zone. `date_order` is "dmy", "mdy" or None."""
         self._zone = zone
         self._date_order = date_order
 
     def read(self, value: object) -> datetime:
-        """As it was written, with a zone or without. Raises ValueError or AmbiguousDate."""
+        """Parse a timestamp, leaving it naive if it has no zone. Raises ValueError or AmbiguousDate."""
         text = str(value).strip()
         try:
             written = _from_epoch(text) if re.fullmatch(r"\d{9,19}(\.\d+)?", text) else self._from_text(text)
@@ -34,7 +38,11 @@ class Timestamps:
         return written
 
     def microseconds(self, written: datetime, not_before_us: int = 0) -> int:
-        """In the hour that repeats when summer time ends, a time that would go backwards is its second occurrence."""
+        """Return the time in microseconds since the epoch.
+
+        In the hour that repeats when summer time ends, a time that would go backwards from `not_before_us` is read as
+        its second occurrence.
+        """
         first, second = (self._microseconds(written.replace(fold=fold)) for fold in (0, 1))
         return second if first < not_before_us - 60 * 10**6 and second > first else first
 
@@ -57,7 +65,7 @@ class Timestamps:
 
 
 def _parse(text: str, *, day_first: bool) -> datetime:
-    # What the text leaves out is taken from the default, so two defaults show whether the date is whole.
+    # The parser fills in missing fields from the default, so parsing with two defaults reveals an incomplete date.
     one, other = (
         parser.parse(text, dayfirst=day_first, default=default, tzinfos=_zone_named)
         for default in (datetime(2000, 1, 1), datetime(2004, 3, 2))
@@ -74,7 +82,10 @@ def _zone_named(name: str | None, offset_s: int | None) -> int | None:
 
 
 def _from_epoch(text: str) -> datetime:
-    """Seconds, milliseconds, microseconds or nanoseconds: only one of them falls in these decades."""
+    """Parse an epoch time in seconds, milliseconds, microseconds or nanoseconds.
+
+    The number of digits gives the unit, since only one unit puts the time in these decades.
+    """
     whole, _, fraction = text.partition(".")
     digits_of_seconds = (len(whole) - 8) % 3 + 8
     return _EPOCH + timedelta(microseconds=int((whole + fraction).ljust(20, "0")[: digits_of_seconds + 6]))

@@ -1,9 +1,11 @@
 """The Kafka driver: a Faust app that hands batches to the pipeline, and moves an offset once its record is stored.
 
-There are no Faust Tables: ClickHouse holds the state. Three habits of faust-streaming would lose records, and each is
-met here. `take` acknowledges a batch whose handler raised, so this uses `noack_take`. Records that are in flight when
-a rebalance begins are acknowledged unread, so the offsets committed are ours and not Faust's. And a record that Faust
-drops leaves only a jump in the offsets, so every jump is read again from the broker.
+There are no Faust Tables: ClickHouse holds the state. faust-streaming could lose records in three ways:
+
+1. `take` acknowledges a batch whose handler raised, so this module uses `noack_take`.
+2. Records that are in flight when a rebalance begins are acknowledged unread, so we commit our own offsets and not
+   Faust's.
+3. A record that Faust drops leaves only a jump in the offsets, so every jump is read again from the broker.
 """
 
 import asyncio
@@ -40,7 +42,7 @@ _BATCH_WAIT_S = 0.05
 _COMMIT_BYTES = 16 * 2**20
 _MAX_RETRY_S = 5
 _PROBE_S = 2
-_SESSION_TIMEOUT_S = 10  # how long a dead processor's partitions wait; Faust's own default is a minute
+_SESSION_TIMEOUT_S = 10  # A dead processor's partitions are reassigned after this long. Faust's default is a minute.
 
 
 class ProcessorFailed(Exception):
@@ -63,7 +65,7 @@ class Processor:
         self._rereader = _Rereader(cluster, self._topic)
         self._writer = ThreadPoolExecutor(1, "runwatch-writer")  # the pipeline's one thread
         self._generation: int | None = None
-        self._next_offsets: dict[int, int] = {}  # by partition: all before it is stored
+        self._next_offsets: dict[int, int] = {}  # For each partition, everything before this offset is stored.
         self._failure: BaseException | None = None
         self._storage_error = ""
         self._busy_at = time.monotonic()
@@ -83,31 +85,35 @@ class Processor:
             await asyncio.wait([asyncio.create_task(self._app.stop())], timeout=_SESSION_TIMEOUT_S)
 
     def why_not_ready(self) -> str:
-        """Why the processor is not ready; empty if it is."""
+        """Return the reason that the processor is not ready, or an empty string if it is ready."""
         joined = self._app.consumer_generation_id > 0 and not self._app.rebalancing
         return self._storage_error or ("" if joined else "It is joining the consumer group.")
 
     def why_not_live(self, after_s: float) -> str:
-        """Why starting again may help; empty while there is nothing to do, or Kafka or storage is away. May block."""
+        """Return the reason that a restart may help, or an empty string if the processor is live.
+
+        It counts as live while it has nothing to do, and while Kafka or storage is unavailable. This call may block.
+        """
         if (idle_s := time.monotonic() - self._busy_at) < after_s:
             return ""
         is_joining = self._app.rebalancing or not self._app.consumer_generation_id
         owned = [0] if is_joining else [tp.partition for tp in self._app.consumer.assignment()]
-        ends = _end_offsets(self._cluster, self._topic, owned)  # the consumer's own are as old as its last fetch
+        # Ask the broker, because the consumer's own end offsets are only as fresh as its last fetch.
+        ends = _end_offsets(self._cluster, self._topic, owned)
         is_behind = any(is_joining or end > self._stored(partition) for partition, end in ends.items())
         return f"Records are waiting, and none has been stored for {idle_s:.0f} s." * is_behind
 
     def lag(self) -> dict[int, int]:
-        """For each of our partitions, the records that have yet to be stored."""
+        """Return the number of records that have yet to be stored, for each partition that this processor owns."""
         consumer, lags = self._app.consumer, {}
-        with suppress(Exception):  # it may not have started, and a partition may be revoked at any moment
+        with suppress(Exception):  # The consumer may not have started, and a partition may be revoked at any moment.
             for tp in consumer.assignment():
                 if (end := consumer.highwater(tp)) is not None:
                     lags[tp.partition] = max(end - self._stored(tp.partition), 0)
         return lags
 
     async def watch(self) -> None:
-        """Raise when the worker can no longer consume. Faust would wait in silence."""
+        """Block until the worker can no longer consume, then raise ProcessorFailed. Faust alone would hang silently."""
         while (failure := self._failure or self._app._crash_reason or _group_failure(self._app)) is None:
             await asyncio.sleep(1)
         raise ProcessorFailed(f"The processor stopped: {failure!r}. Nothing unstored was acknowledged.") from failure
@@ -128,13 +134,13 @@ class Processor:
         except Exception as error:
             log.exception("Unexpected error in the processor")
             self._failure = error
-            await asyncio.Event().wait()  # or Faust would restart the agent, and go on past the batch
+            await asyncio.Event().wait()  # Never return, or Faust would restart the agent and skip the failed batch.
 
     async def _store(self, events: Sequence[EventT[Any]]) -> None:
-        """While storage is away this keeps trying, and the consumer pauses behind it."""
+        """Store a batch. While storage is unavailable this keeps retrying, and the consumer pauses in the meantime."""
         generation = events[-1].message.generation_id
         if generation != self._generation:
-            # Another processor may have had these partitions in between, so what is cached may be behind.
+            # Another processor may have owned these partitions in between, so the cache may be stale.
             self._generation = generation
             self._next_offsets.clear()
             await self._in_writer(self._pipeline.release)
@@ -152,7 +158,7 @@ class Processor:
                     log.warning("%s Trying again until it works.", error)
                 self._storage_error = str(error)
             if await self._rebalances_within(retry_s):
-                return  # The whole group waits for this batch. Its offsets have not moved, so it will be read again.
+                return  # The rebalance is waiting for this batch. Its offsets have not moved, so it will be read again.
             retry_s = min(2 * retry_s, _MAX_RETRY_S)
 
     async def _rebalances_within(self, seconds: float) -> bool:
@@ -162,7 +168,8 @@ class Processor:
         return self._app.rebalancing
 
     def _commit(self, records: Sequence[KafkaRecord]) -> None:
-        with closing(self._without_jumps(records)) as whole:  # a reading that is cut short must end before the next
+        # An interrupted reread must be closed before the next one begins.
+        with closing(self._without_jumps(records)) as whole:
             packs = in_packs(whole, lambda record: len(record.value), _COMMIT_BYTES)
             batches = ((pack, list(map(self._read, pack))) for pack in packs)
             ahead = list(islice(batches, 1))
@@ -184,7 +191,11 @@ class Processor:
             yield record
 
     def _stored(self, partition: int) -> int:
-        """With storage away, we may have stored nothing since the partition became ours."""
+        """Return the offset before which the partition's records are all stored.
+
+        This falls back on the committed offset, since in a storage outage we may have stored nothing since the
+        partition was assigned.
+        """
         return max(self._next_offsets.get(partition, 0), self._committed(partition))
 
     def _committed(self, partition: int) -> int:
@@ -199,7 +210,7 @@ def _new_app(
 ) -> faust.App:
     class StoredOffsetsConsumer(aiokafka.Consumer):
         def _new_offset(self, tp: TP) -> int | None:
-            super()._new_offset(tp)  # frees its list of acknowledgements
+            super()._new_offset(tp)  # This call frees Faust's list of acknowledgements.
             self._gap.pop(tp, None)
             return next_offset(tp.partition)
 
@@ -211,7 +222,7 @@ def _new_app(
             return Transport(self.conf.broker_consumer, self, loop=self.loop)
 
         def _create_directories(self) -> None:
-            """They are for Tables, and the working folder may be read-only."""
+            """Create nothing. The directories are only for Tables, and the working folder may be read-only."""
 
     app = App(
         prefix,
@@ -220,7 +231,7 @@ def _new_app(
         store="memory://",
         key_serializer="raw",
         value_serializer="raw",
-        web_enabled=False,  # it would listen on every interface
+        web_enabled=False,  # Faust's web server would listen on every interface.
         topic_disable_leader=True,
         topic_allow_declare=False,
         table_standby_replicas=0,  # selects round-robin assignment
@@ -246,14 +257,14 @@ def _credentials(cluster: Cluster) -> faust.SASLCredentials | faust.SSLCredentia
 
 
 def _group_failure(app: faust.App) -> BaseException | None:
-    """aiokafka parks a fatal error of the consumer group where only a caller of `getone` would see it."""
+    """Return the consumer group's fatal error, or None. aiokafka would show it only to a caller of `getone`."""
     consumer = getattr(getattr(app.consumer, "_thread", None), "_consumer", None)
     failure: BaseException | None = getattr(getattr(consumer, "_coordinator", None), "_pending_exception", None)
     return failure
 
 
 def _end_offsets(cluster: Cluster, topic: str, partitions: Sequence[int]) -> dict[int, int]:
-    """None of them, if Kafka does not answer."""
+    """Return the end offset of each partition, or an empty dict if Kafka does not answer."""
     admin = AdminClient(kafka.client_config(cluster))
     wanted = {TopicPartition(topic, partition): OffsetSpec.latest() for partition in partitions}  # type: ignore[no-untyped-call]
     try:
@@ -264,7 +275,10 @@ def _end_offsets(cluster: Cluster, topic: str, partitions: Sequence[int]) -> dic
 
 
 class _Rereader:
-    """It keeps its connection, since behind a transactional producer every record is a jump."""
+    """Reads skipped offsets again from the broker.
+
+    It keeps its connection open, because with a transactional producer there is a jump in the offsets at every record.
+    """
 
     def __init__(self, cluster: Cluster, topic: str) -> None:
         self._cluster = cluster
@@ -277,12 +291,15 @@ class _Rereader:
             "enable.auto.commit": False,
             "auto.offset.reset": "earliest",
             "enable.partition.eof": True,
-            "fetch.wait.max.ms": 10,  # the next jump waits behind the last one's fetch
+            "fetch.wait.max.ms": 10,  # This is short because each reread waits for the previous one's fetch to finish.
         }
         return Consumer(kafka.client_config(self._cluster) | options)
 
     def read(self, partition: int, offsets: range) -> Iterator[KafkaRecord]:
-        """What the broker has at these offsets. Nothing, if the jump was a transaction's marker or expired records."""
+        """Yield the broker's records at these offsets.
+
+        There are none if the offsets held a transaction marker or records that have expired.
+        """
         self._consumer.assign([TopicPartition(self._topic, partition, offsets.start)])
         try:
             while True:

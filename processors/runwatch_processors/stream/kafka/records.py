@@ -1,4 +1,7 @@
-"""The records of the events topic. Gateways also write ticks, what they rejected, and orders, under reserved keys."""
+"""The records of the events topic.
+
+Gateways also write ticks, rejected events and repricing requests to it, under reserved keys.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -14,7 +17,8 @@ TICK_KEY = b"tick"
 AFTER_REFUSAL = b"refused"  # a tick's value, which is otherwise empty
 REJECTED_KEY = b"rejected"
 REPRICE_KEY = b"reprice"
-MASKED_KEY = b"masked"  # events that a gateway has searched for secrets, which is a fifteenth of a processor's work
+# A gateway has already searched these events for secrets. Skipping the search saves a fifteenth of a processor's work.
+MASKED_KEY = b"masked"
 
 _decode_rejected = msgspec.json.Decoder(RejectedEvent).decode_lines
 
@@ -33,9 +37,9 @@ def rejected_values(rejected: Sequence[RejectedEvent]) -> Iterator[bytes]:
 
 
 def read_record(raw: KafkaRecord, epoch: int, partitions: int, max_event_bytes: int) -> Record:
-    """Never raises, whatever the record holds: anyone may write to the topic.
+    """Decode a Kafka record. This never raises, whatever the record holds, because anyone may write to the topic.
 
-    `epoch` counts the times that the topic was created anew, so that positions rise even when offsets start again.
+    `epoch` counts the times that the topic was recreated, so that positions rise even when offsets start again.
     """
     position = epoch << 48 | raw.offset
     record = Record(partition=raw.partition, position=position, time_s=raw.time_s, is_tick=raw.key == TICK_KEY)
@@ -51,7 +55,8 @@ def read_record(raw: KafkaRecord, epoch: int, partitions: int, max_event_bytes: 
             order.run_ids = [one for one in order.run_ids if kafka.partition_of(one, partitions) == raw.partition]
             record.repricings = [order]
         else:
-            if len(raw.value) > max_event_bytes:  # what a gateway has acknowledged is never refused here
+            # Only oversized records are checked, so what a gateway has acknowledged is never rejected here.
+            if len(raw.value) > max_event_bytes:
                 check_breadth(raw.value, is_json=True)
             intake.add_lines(_lines(raw.value))
             _keep_own_runs(intake, raw.partition, partitions)
@@ -63,13 +68,16 @@ def read_record(raw: KafkaRecord, epoch: int, partitions: int, max_event_bytes: 
 
 
 def _lines(value: bytes) -> list[bytes]:
-    """A pack has an event on each line. A single event may be indented over many."""
+    """Split a record into events. It holds either one event per line, or a single event indented over many lines."""
     lines = value.split(b"\n")
     return [value] if lines[0].strip() == b"{" else lines
 
 
 def _keep_own_runs(intake: Intake, partition: int, partitions: int) -> None:
-    """A run that was split between partitions would have two owners, each overwriting the other's totals."""
+    """Reject the events of runs that belong in another partition.
+
+    A run that was split between partitions would have two owners, each overwriting the other's totals.
+    """
     homes = {run_id: kafka.partition_of(run_id, partitions) for run_id in {event.run_id for event in intake.events}}
     if all(home == partition for home in homes.values()):
         return

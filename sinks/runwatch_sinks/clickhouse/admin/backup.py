@@ -1,6 +1,6 @@
-"""A backup is a zip file of the tables in ClickHouse's Native format, a few hundred runs to an entry.
+"""A backup is a zip file of the tables in ClickHouse's Native format, with a few hundred runs in each entry.
 
-It is made while events come in. A run's row is read before its spans, so it is never ahead of them.
+It can be made while events come in. A run's row is read before its spans, so the row is never newer than the spans.
 """
 
 from collections.abc import Iterator
@@ -23,9 +23,9 @@ _OF_RUNS = ("_runs", *_OF_FACTS, "_run_minutes")
 _OF_BATCH = "minute BETWEEN {first:UInt32} AND {last:UInt32} AND run_id IN {ids:Array(String)}"
 _WHOLE = {
     "_alerts": "1",
-    "_notices": "1",  # after the alerts, so that none that was sent is sent again
+    "_notices": "1",  # These are read after the alerts, so that a notice that was sent is not sent again.
     "_dead_letters": "1",
-    "_pins": "name != 'partitions'",  # which belongs to the topic
+    "_pins": "name != 'partitions'",  # The number of partitions belongs to the topic, not to the data.
 }
 
 
@@ -36,11 +36,11 @@ class WrongBackup(Exception):
 class _Manifest(msgspec.Struct):
     schema_version: int
     runs: int
-    checksum: str  # of the other entries' own, so that none can go missing
+    checksum: str  # This is computed from the other entries' checksums, so that a missing entry is detected.
 
 
 def back_up(connection: Connection, file: IO[bytes]) -> int:
-    """Returns the number of runs."""
+    """Write a backup to `file`, and return the number of runs in it."""
     total = 0
     with ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1) as archive:
         for number, keys in enumerate(_batches(connection)):
@@ -56,12 +56,12 @@ def back_up(connection: Connection, file: IO[bytes]) -> int:
 
 
 def restore(connection: Connection, file: IO[bytes], *, fsync: bool) -> int:
-    """Adds to what is there, and is safe to repeat. Returns the number of runs."""
+    """Add a backup's rows to the database, and return its number of runs. It is safe to repeat."""
     with ZipFile(file) as archive:
         manifest = _manifest_of(archive)
         if (version := manifest.schema_version) > schema.VERSION:
             raise WrongBackup(f"it has schema version {version}, and this runwatch only {schema.VERSION}. Upgrade")
-        # Migrations have only added columns, which an older backup's rows get empty, as they would have in place.
+        # Migrations have only added columns. An older backup's rows get them empty, as if migrated in place.
         schema.migrate(connection, fsync=fsync)
         for table in reversed([*_OF_RUNS, *_WHOLE]):
             for name in archive.namelist():
@@ -72,7 +72,10 @@ def restore(connection: Connection, file: IO[bytes], *, fsync: bool) -> int:
 
 
 def _reunite(connection: Connection) -> None:
-    """A run that went on sending after the data was lost is now under two minutes. It moves to the later."""
+    """Merge each run that is stored under two minutes into the later minute.
+
+    This happens to a run that kept sending events between the loss of the data and the restore.
+    """
     query = "SELECT (run_id, max(minute)) FROM _runs GROUP BY run_id HAVING min(minute) < max(minute)"
     minutes, store = dict(connection.select_column(query)), ClickHouseStore(connection)
     store.write_minutes(minutes)
@@ -82,7 +85,8 @@ def _reunite(connection: Connection) -> None:
         later = "{minutes:Array(UInt32)}[indexOf({ids:Array(String)}, run_id)]"
         earlier = f"run_id IN {{ids:Array(String)}} AND minute < {later}"
         delete_earlier = f"DELETE WHERE {earlier} SETTINGS mutations_sync = 1"
-        connection.execute(f"ALTER TABLE _run_minutes {delete_earlier}", **keys)  # a lookup does not wait for a merge
+        # The old entry is deleted now, because a lookup would otherwise see it until the next merge.
+        connection.execute(f"ALTER TABLE _run_minutes {delete_earlier}", **keys)
         for table in _OF_FACTS:
             rows = f"SELECT * REPLACE ({later} AS minute) FROM (SELECT * FROM {table} WHERE {earlier})"
             connection.execute(f"INSERT INTO {table} {rows}", **keys)
@@ -90,12 +94,13 @@ def _reunite(connection: Connection) -> None:
             change = Run(run_id, stored.row.partition if stored.row else 0, stored).conclude()
             store.write_corrections(change.calls.corrections)
             store.write_runs([change.after])
-        for table in (*_OF_FACTS, "_runs"):  # the rows last, since it is by them that a repeat finds the run
+        # The run rows go last, because a repeated restore uses them to find the run.
+        for table in (*_OF_FACTS, "_runs"):
             connection.execute(f"ALTER TABLE {table} {delete_earlier}", **keys)
 
 
 def hand_over(connection: Connection, *, is_embedded: bool) -> None:
-    """An open run of a partition that does not exist here would never get its verdict."""
+    """Move open runs from partitions that do not exist here to partition 0, or they would never get a verdict."""
     pinned = connection.select_column("SELECT value FROM _pins WHERE name = 'partitions'")
     for partitions in [1] if is_embedded else pinned[:1]:
         orphaned = f"watched AND partition >= {partitions}"

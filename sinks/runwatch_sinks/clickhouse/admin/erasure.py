@@ -1,4 +1,4 @@
-"""Deleting particular runs, with everything that they left."""
+"""Deletes particular runs, with everything that is stored about them."""
 
 import json
 import time
@@ -9,8 +9,10 @@ from runwatch_sinks.clickhouse.connection import Connection
 _IDS_PER_STATEMENT = 2000
 _IS_LISTED = "run_id IN {ids:Array(String)}"
 _HEX_IDS = "extractAll(lower(body), '[0-9a-f]{32}')"
-_BASE64_IDS = "arrayMap(id -> lower(hex(tryBase64Decode(id))), extractAll(body, '[A-Za-z0-9+/]{22}=='))"  # of OTLP
-# A user's runs are found by their rows, so those go last, and a deletion that is cut short can be made again.
+# OTLP dead letters have their ids in base64.
+_BASE64_IDS = "arrayMap(id -> lower(hex(tryBase64Decode(id))), extractAll(body, '[A-Za-z0-9+/]{22}=='))"
+# A user's runs are found through their run rows, so those are deleted last. An interrupted deletion can then be
+# repeated.
 _DELETIONS = (
     *((table, _IS_LISTED) for table in ("_snapshots", "_logs", "_amendments", "_spans")),
     ("_alerts", "left(subject, 32) IN {ids:Array(String)}"),
@@ -33,7 +35,7 @@ def known_runs(connection: Connection, run_ids: Sequence[str]) -> list[str]:
 
 
 def open_runs(connection: Connection, run_ids: Sequence[str]) -> set[str]:
-    """A processor holds these in memory, and would write them again."""
+    """Return those of the runs that are still open. A processor holds them in memory, and would write them again."""
     return set(run_ids) & set(connection.select_column("SELECT run_id FROM _runs FINAL WHERE watched"))
 
 
@@ -43,10 +45,11 @@ def erase(connection: Connection, run_ids: Sequence[str], user_id: str | None) -
         _change(connection, "_dead_letters", "multiSearchAny(body, {texts:Array(String)})", texts=spellings)
     for first in range(0, len(run_ids), _IDS_PER_STATEMENT):
         ids = list(run_ids[first : first + _IDS_PER_STATEMENT])
-        _change(connection, "_alerts", _IS_LISTED, "UPDATE run_id = ''", ids=ids)  # one on a group gives an example
+        # An alert about a group names one run as an example.
+        _change(connection, "_alerts", _IS_LISTED, "UPDATE run_id = ''", ids=ids)
         for table, condition in _DELETIONS:
             _change(connection, table, condition, ids=ids)
-    # The parts that held them stay on the disk for a few seconds, and an embedded engine is about to stop.
+    # The parts that held the rows stay on disk for a few seconds. Wait, since an embedded engine is about to stop.
     replaced = "SELECT (table, name) FROM system.parts WHERE database = currentDatabase() AND NOT active"
     ours, deadline = connection.select_column(replaced), time.monotonic() + _CLEANUP_S
     while any(part in ours for part in connection.select_column(replaced)) and time.monotonic() < deadline:

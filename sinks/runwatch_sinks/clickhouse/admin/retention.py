@@ -3,7 +3,8 @@
 from runwatch_sinks.clickhouse.connection import Connection
 
 DAY_S = 86_400
-# The run's row first, and its entry in `_run_minutes` last, so that what is cut short is unseen and is taken up again.
+# A run's row is deleted first and its entry in `_run_minutes` last. After an interruption, a partly deleted run is
+# therefore invisible, and the next pass finishes it.
 _BY_DAY = ("_runs", "_spans", "_amendments", "_snapshots", "_logs")
 _PAYLOADS = {"input": "''", "output": "''", "params": "''", "traceback": "''", "attributes": "map()"}
 

@@ -1,4 +1,4 @@
-"""What rules would have fired over stored history, by the code that judges them live."""
+"""Finds the alerts that rules would have fired over stored history, with the same code that evaluates them live."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -19,7 +19,7 @@ _WINDOWS_AT_ONCE = 20_000
 _STEPS_PER_WINDOW = 60
 _RUNS_AT_ONCE = 500
 
-# A run that cannot meet one of these is not worth playing again.
+# For each kind of rule, a run must meet this condition for the rule to fire. Other runs are not replayed.
 _MAY_FIRE = {
     "run_lost": "status = 'lost'",
     "run_failed": "status = 'failed'",
@@ -40,7 +40,7 @@ class TooMuchHistory(Exception):
 def backtest(
     connection: Connection, rules: Sequence[Rule], timeouts: Timeouts, from_us: int, to_us: int
 ) -> list[Alert]:
-    """Each alert as it would stand at the end, oldest first."""
+    """Return the alerts that would have fired in the period, oldest first, each in its state at the period's end."""
     changes = [*_of_runs(connection, [rule for rule in rules if not rule.is_windowed], timeouts, from_us)]
     for rule in rules:
         if rule.is_windowed:
@@ -53,7 +53,7 @@ def backtest(
 
 
 def unknown_labels(connection: Connection, rules: Sequence[Rule]) -> list[str]:
-    """Those that the rules name and no stored run has."""
+    """Return the label names that the rules use and that no stored run has."""
     query = "SELECT 1 FROM _runs WHERE mapContains(labels, {key:String}) LIMIT 1"
     keys = dict.fromkeys(key for rule in rules for key in rule.label_keys)
     return [key for key in keys if not connection.select_column(query, key=key)]
@@ -71,7 +71,7 @@ def _of_windows(windows: Windows, rule: Rule, from_us: int, to_us: int) -> Itera
         for measure in windows.measure(rule, ends):
             by_step.setdefault(measure.step, []).append(measure)
         for step, end_us in enumerate(some):
-            # Where nothing was measured, all that can happen is that time resolves an alert.
+            # A step with no measurements can only resolve a firing alert, so it is otherwise skipped.
             if is_recovering or step in by_step:
                 cause_of = partial(windows.cause, rule, end_us=end_us)
                 yield from judge.judge(by_step.get(step, ()), latest, end_us, cause_of)
@@ -79,7 +79,7 @@ def _of_windows(windows: Windows, rule: Rule, from_us: int, to_us: int) -> Itera
 
 
 def _of_runs(connection: Connection, rules: Sequence[Rule], timeouts: Timeouts, from_us: int) -> Iterator[Alert]:
-    day = from_us // (86_400 * 10**6) - 7  # for runs that began well before
+    day = from_us // (86_400 * 10**6) - 7  # The extra week takes in runs that began well before the period.
     may_fire = " OR ".join(f"({_MAY_FIRE[rule.when].format(above=rule.above, day=day)})" for rule in rules) or "0"
     runs = connection.select_column(
         f"SELECT (run_id, span_count) FROM _runs FINAL WHERE last_us >= {from_us} AND NOT is_wrapper"

@@ -1,4 +1,4 @@
-"""Judging the window rules, round by round. Of several processors, the owner of partition 0 does it."""
+"""Evaluates the window rules periodically. If there are several processors, the owner of partition 0 does this."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -13,7 +13,7 @@ from runwatch_sinks.clickhouse import schema
 from runwatch_sinks.clickhouse.alerting.windows import Ends, Windows
 from runwatch_sinks.clickhouse.connection import Connection
 
-_CATCH_UP_S = 60  # after an outage, for agents to deliver the runs that they spooled
+_CATCH_UP_S = 60  # After an outage, `no_run` rules wait this long for agents to deliver the runs that they spooled.
 
 
 class Monitor:
@@ -25,7 +25,10 @@ class Monitor:
         self._partitions = partitions
 
     def slowest_clock(self, ours: Mapping[int, Clock]) -> Clock | None:
-        """Tell the other processors how far we are. Returns how far they all are, once each has said."""
+        """Share this processor's clocks, and return the slowest clock of all partitions.
+
+        Returns None until every partition has a clock.
+        """
         if self._partitions == 1:
             return ours.get(0)
         rows = [
@@ -63,7 +66,7 @@ class Monitor:
         return firing_alerts(self._connection, now_us)
 
     def stand_down(self) -> None:
-        """Another processor is judging, so what we remember of how long a value has been low goes stale."""
+        """Forget how long each value has been low. Call this when another processor takes over, as that goes stale."""
         self._judges.clear()
 
     def _first_judged_us(self, rule: Rule, now_us: int) -> int:

@@ -1,4 +1,4 @@
-"""Measuring the window rules in ClickHouse. One query serves for the live window and for a backtest's thousands."""
+"""Measures the window rules in ClickHouse. The same query serves one live window or a backtest's thousands."""
 
 from typing import Any, NamedTuple
 
@@ -6,13 +6,14 @@ from runwatch_processors.core.rules.rule import RUN_FIELDS, Rule
 from runwatch_processors.core.rules.window_rules import Cause, Measure
 from runwatch_sinks.clickhouse.connection import Connection
 
-_SKEW_US = 60 * 10**6  # a live window takes in an agent whose clock is this far ahead
+_SKEW_US = 60 * 10**6  # A live window includes events from an agent whose clock is up to this far ahead.
 _NO_RUN_MEMORY_US = 30 * 86_400 * 10**6
 
 _RUNS = """
     SELECT run_id, {group} AS grp, assumeNotNull(ended_us) AS t, started_us, status, failed_step, error_class
     FROM _runs FINAL WHERE last_us > {{from_us:Int64}} AND ended_us > {{from_us:Int64}} AND {filters}"""
-# A call counts when it ends, whatever becomes of its run. `usd` and `tokens` are `Metered`'s figures of spend.
+# A call counts when it ends, whatever becomes of its run. `usd` and `tokens` mirror `Metered.spend_usd` and
+# `Metered.spend_tokens`.
 _CALLS = """
     SELECT
         s.run_id AS run_id, grp, assumeNotNull(s.ended_us) AS t, if(a.counted, a.model, s.model) AS model,
@@ -39,7 +40,7 @@ _CALLS = """
 
 class _Kind(NamedTuple):
     rows: str
-    counted: str  # which of the rows
+    counted: str  # This SQL condition selects the rows that count.
     value: str
     cause: str  # a query over `in_window`
 
@@ -81,11 +82,13 @@ class Ends(NamedTuple):
     steps: int = 1
 
     def step_at(self, time_us: int) -> int:
-        """The first that is not before that time."""
+        """Return the index of the first window that ends at or after `time_us`."""
         return max(-((self.first_us - time_us) // self.step_us), 0)
 
     def opening(self, rule: Rule) -> range:
-        """The steps until more than a window has passed, by when a job that has never run is overdue."""
+        """Return the first steps, up to the one at which a whole window has passed and a job that never ran
+        is overdue.
+        """
         return range(min(self.step_at(self.first_us + round(rule.window_s * 1e6) + 1) + 1, self.steps))
 
 
@@ -99,7 +102,7 @@ class Windows:
         rows, parameters = self._rows(rule, ends.first_us)
         if rule.when == "no_run":
             return self._measure_absence(rule, rows, parameters, ends)
-        # Each row is dealt to the windows that hold it.
+        # Each row is repeated for every window that contains it.
         first, skew_us = f"t - {ends.first_us}", 0 if self._is_backtest else _SKEW_US
         lowest = f"greatest(toInt64(ceil(({first} - {skew_us}) / {ends.step_us})), 0)"
         beyond = f"least(toInt64(ceil(({first} + {round(rule.window_s * 1e6)}) / {ends.step_us})), {ends.steps})"
@@ -121,9 +124,12 @@ class Windows:
         return found[0] if found else Cause()
 
     def _measure_absence(self, rule: Rule, rows: str, parameters: dict[str, Any], ends: Ends) -> list[Measure]:
-        """A group's first run, and of its successes the last before each end, are all that is needed."""
+        """Measure a `no_run` rule.
+
+        This needs only each group's first run, and its last success before each window end.
+        """
         step = f"greatest(toInt64(ceil((t - {ends.first_us}) / {ends.step_us})), 0)" if self._is_backtest else "0"
-        # A success that is dated in the future would vouch for all the time until then.
+        # A success dated in the future is left out, or it would suppress the alert until that date.
         query = f"""
             SELECT (grp, {step} AS step, min(started_us), maxIf(t, status = 'ok')) FROM ({rows})
             WHERE t <= {ends.first_us + (ends.steps - 1) * ends.step_us + _SKEW_US} GROUP BY grp, step"""
@@ -133,7 +139,7 @@ class Windows:
         since_us: dict[tuple[str, ...], int] = {}
         succeeded: set[tuple[str, ...]] = set()
         measures: list[Measure] = []
-        # Past the opening, only a run or the moment at which one is overdue changes anything.
+        # After the opening steps, the result changes only when a run ends or becomes overdue.
         wait_us = round(rule.window_s * 1e6) + 1
         overdue = (ends.step_at((ok_us or first_us) + wait_us) for new in news.values() for _, first_us, ok_us in new)
         for at in sorted(at for at in {*ends.opening(rule), *news, *overdue} if at < ends.steps):

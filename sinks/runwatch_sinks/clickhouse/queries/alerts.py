@@ -43,7 +43,7 @@ class AlertFilter(Parameters):
 
 
 def find_alerts(pool: Pool, wanted: AlertFilter, public_url: str = "") -> AlertPage:
-    """Those that are firing first, then the newest."""
+    """Return a page of the matching alerts, with the firing ones first and then the newest."""
     equal = wanted.model_dump(exclude={"limit", "offset"}, exclude_none=True)
     where = " AND ".join([f"{column} = {{{column}:String}}" for column in equal]) or "1"
     query = f"SELECT *, '' AS url FROM alerts WHERE {where} ORDER BY state, fired_at DESC, alert_id"

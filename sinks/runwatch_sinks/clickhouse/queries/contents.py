@@ -1,4 +1,4 @@
-"""What is in one run."""
+"""Queries for the contents of one run: its spans, payloads, snapshots and logs."""
 
 from collections.abc import Iterator, Sequence
 
@@ -34,7 +34,7 @@ class Contents:
     def __init__(self, pool: Pool, run: RunRow) -> None:
         self.run = run
         self._pool = pool
-        # The id has been checked to be hex, on its way in.
+        # The id is safe to put in the SQL, because ingestion has checked that it is hex.
         self._own = f"FINAL WHERE minute = {run.minute} AND run_id = '{run.run_id}'"
 
     def tree(self) -> Tree:
@@ -50,7 +50,7 @@ class Contents:
     def payloads(self, span_ids: Sequence[str]) -> Iterator[tuple[str, Payloads]]:
         columns = ", ".join(_SpanPayloads.__struct_fields__)
         query = f"SELECT {columns} FROM _spans {self._own} AND span_id IN {{ids:Array(String)}}"
-        ids = sorted(span_ids)  # as they are stored
+        ids = sorted(span_ids)  # This is the order in which they are stored.
         for first in range(0, len(ids), _IDS_PER_QUERY):
             for row in self._pool.select(_SpanPayloads, query, ids=ids[first : first + _IDS_PER_QUERY]):
                 yield row.span_id, Payloads(**{name: getattr(row, name) for name in Payloads.__struct_fields__})
@@ -61,12 +61,12 @@ class Contents:
         return {bulk.span_id: bulk for bulk in self._pool.select(Bulk, query)}
 
     def snapshots(self, limit: int, offset: int = 0) -> list[SnapshotReport]:
-        """The latest first."""
+        """Return a page of the run's snapshots, the latest first."""
         query = f"SELECT span_id, name, {_TIME}, state FROM _snapshots {self._own}"
         return self._pool.select(SnapshotReport, f"{query} ORDER BY time_us DESC, digest LIMIT {offset}, {limit}")
 
     def snapshots_before(self, snapshots: Sequence[SnapshotReport]) -> list[SnapshotReport]:
-        """For each of their names, the last that was taken before them all."""
+        """For each name among `snapshots`, return the last snapshot of that name taken before the earliest of them."""
         query = f"""
             SELECT span_id, name, {_TIME}, state FROM _snapshots {self._own}
             AND name IN {{names:Array(String)}} AND time < parseDateTime64BestEffort({{before:String}}, 6, 'UTC')
@@ -75,14 +75,14 @@ class Contents:
         return self._pool.select(SnapshotReport, query, names=names, before=before.isoformat())
 
     def logs(self, limit: int, offset: int = 0, span_id: str | None = None) -> list[LogReport]:
-        """The earliest first."""
+        """Return a page of the logs of the run, or of one of its spans, the earliest first."""
         query = f"SELECT span_id, {_TIME}, level, message, attributes FROM _logs {self._own}"
         query += " AND span_id = {span_id:String}" * (span_id is not None)
         query += f" ORDER BY time_us, digest LIMIT {offset}, {limit}"
         return self._pool.select(LogReport, query, span_id=span_id or "")
 
     def count_notes(self) -> tuple[int, int]:
-        """The snapshots, and the logs."""
+        """Return the number of the run's snapshots and the number of its logs."""
         counts = ", ".join(f"(SELECT count() FROM {table} {self._own})" for table in ("_snapshots", "_logs"))
         [(snapshots, logs)] = self._pool.select_column(f"SELECT ({counts})")
         return snapshots, logs

@@ -1,4 +1,4 @@
-"""What has just been stored."""
+"""The live feed of recently stored events."""
 
 from runwatch_processors.analysis.reports import Feed, FeedEvent
 from runwatch_sinks.clickhouse.pool import Pool
@@ -21,7 +21,10 @@ _EVENTS = f"""
 
 
 def feed(pool: Pool, after_us: int | None, agent: str | None) -> Feed:
-    """The latest `MAX_EVENTS`. A row is seen a little after its `stored_us`, so ask with an overlap."""
+    """Return the latest events stored after `after_us`, up to `MAX_EVENTS`.
+
+    A row becomes visible a little after its `stored_us`, so successive calls should overlap.
+    """
     [now_us] = pool.select_column("SELECT toUnixTimestamp64Micro(now64(6))")
     if after_us is None:
         return Feed(now_us, [], False)

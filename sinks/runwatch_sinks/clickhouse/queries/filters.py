@@ -16,7 +16,7 @@ ErrorClass = Literal[
 ]
 Order = Literal["newest", "oldest", "cost", "duration", "tokens"]
 
-# The expression of the index `by_start`.
+# This must match the expression of the index `by_start`.
 STARTED = "fromUnixTimestamp64Micro(started_us, 'UTC')"
 
 EARLIEST = datetime(1901, 1, 1, tzinfo=UTC)
@@ -29,7 +29,7 @@ _EQUAL = (
 
 
 def instant(text: str, now: datetime) -> datetime:
-    """A time, in UTC unless it says otherwise, or a length of time before `now`."""
+    """Parse an ISO time, which is in UTC unless it has a zone, or a length of time before `now`, such as "24h"."""
     try:
         if length := re.fullmatch(r"(\d+(?:\.\d+)?)([smhdw])", text):
             found = now - timedelta(**{_UNITS[length[2]]: float(length[1])})
@@ -61,7 +61,7 @@ class Parameters(BaseModel, extra="forbid"):
     @model_validator(mode="before")
     @classmethod
     def _without_blanks(cls, values: dict[str, Any]) -> dict[str, Any]:
-        """A form sends its empty fields too."""
+        """Drop empty values, since an HTML form also submits the fields that were left blank."""
         return {name: value for name, value in values.items() if value not in ("", [""], None)}
 
 
@@ -104,7 +104,7 @@ class RunFilter(Parameters):
         if self.status:
             terms.append(f"status IN {given(self.status, 'Array(String)')}")
         if self.status == ["running"]:
-            terms.append("watched")  # as all running runs are, and that has an index
+            terms.append("watched")  # Every running run is watched, and that column has an index.
         if self.trace_id:
             terms.append(f"{given(self.trace_id)} IN (trace_id, run_id)")
         if self.model:
@@ -136,7 +136,10 @@ class Failed(Protocol):
 
 
 def failing_alike(run: Failed) -> dict[str, str]:
-    """The filters for the same failure. The class `other` says nothing, so there the type has to match."""
+    """Return the filters that find runs with the same failure.
+
+    The class `other` is too broad, so for it the error's type has to match too.
+    """
     names = ["agent", "failed_in", "failed_step", "error_class"] + ["error_type"] * (run.error_class == "other")
     return {name: getattr(run, name) for name in names}
 

@@ -1,4 +1,4 @@
-"""Gathering what a diagnosis and a comparison are made from."""
+"""Loads the data for a diagnosis or a comparison."""
 
 from functools import partial
 from itertools import accumulate
@@ -52,7 +52,7 @@ def diff(pool: Pool, before: RunRow, after: RunRow) -> comparison.Comparison:
 
 
 def _good_runs(pool: Pool, run: RunRow) -> list[PastStep]:
-    """Those just before the run or, failing that, just after."""
+    """Return the steps of the agent's successful runs just before this run or, if there are none, just after it."""
     began, earliest = (moment(max(run.started_us - days * _DAY_US, 0)).isoformat() for days in (0, _DAYS))
     good = partial(RunFilter, agent=run.agent, status=["ok"], limit=_GOOD_RUNS)
     find = partial(select, pool, RunMinute, "run_id, minute")

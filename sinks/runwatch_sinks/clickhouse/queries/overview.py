@@ -1,4 +1,4 @@
-"""The figures of a period. A run counts where it started, so that each figure is that of a list of runs."""
+"""The statistics of a period. A run counts at the time it started, so that each figure matches a list of runs."""
 
 from collections import Counter, defaultdict
 from datetime import UTC, datetime, timedelta
@@ -26,7 +26,7 @@ class Tally(Struct):
     unpriced_calls: int = 0
     cost_by_agent: defaultdict[str, Decimal] = field(default_factory=lambda: defaultdict(Decimal))
     cost_by_model: defaultdict[str, Decimal] = field(default_factory=lambda: defaultdict(Decimal))
-    latency_ms: tuple[float, ...] = ()  # the median, p95 and p99 of the runs that ended by themselves
+    latency_ms: tuple[float, ...] = ()  # These are the median, p95 and p99 of the runs that succeeded or failed.
 
     @property
     def runs(self) -> int:

@@ -37,7 +37,7 @@ class ModelChange(Struct):
 class Preview(Struct):
     run_ids: list[str] = field(default_factory=list)  # of the runs that change
     models: dict[str, ModelChange] = field(default_factory=dict)
-    last: RunKey | None = None  # the next page begins after it; None if this one is empty
+    last: RunKey | None = None  # The next page begins after this key. It is None if this page is empty.
 
 
 def preview(pool: Pool, prices: PriceBook, since_us: int, after: RunKey) -> Preview:

@@ -23,7 +23,7 @@ _SUGGESTED = 5
 
 
 class NoSuchRun(Exception):
-    """The message says what to do."""
+    """The requested run was not found. The message tells the user what to do."""
 
 
 class AmbiguousRun(NoSuchRun):
@@ -41,7 +41,7 @@ def page(pool: Pool, wanted: RunFilter) -> Page:
 
 
 def select(pool: Pool, row_type: type[T], columns: str, wanted: RunFilter) -> list[T]:
-    """One more than the limit, if there are more."""
+    """Return the matching rows, up to one more than the limit. The extra row shows that there is another page."""
     now = datetime.now(UTC)
     where, parameters = wanted.as_sql(now)
     order = f"ORDER BY {_ORDERS[wanted.sort]}, run_id LIMIT {wanted.limit + 1} OFFSET {wanted.offset}"
@@ -53,7 +53,10 @@ def select(pool: Pool, row_type: type[T], columns: str, wanted: RunFilter) -> li
 
 
 def _stretches(wanted: RunFilter, now: datetime) -> list[str]:
-    """The newest runs are nearly always in the last minutes or hours, and then no others need be read."""
+    """Return SQL conditions for ever longer periods, to be tried in turn.
+
+    The newest runs are nearly always in the last minutes or hours, and then no older runs need to be read.
+    """
     if wanted.sort != "newest" or wanted.q or wanted.status == ["running"]:
         return ["1"]
     end = min(instant(wanted.until, now), now) if wanted.until else now
@@ -61,7 +64,7 @@ def _stretches(wanted: RunFilter, now: datetime) -> list[str]:
 
 
 def find(pool: Pool, reference: str, narrowed: RunFilter | None = None) -> RunRow:
-    """By its id, by a prefix that only it has, or as `last`, which `narrowed` applies to."""
+    """Find a run by its id, a unique prefix of its id, or the word `last`. `narrowed` filters only `last`."""
     if reference == "last":
         wanted = (narrowed or RunFilter()).model_copy(update={"limit": 1})
         if rows := page(pool, wanted).rows:
@@ -83,7 +86,7 @@ def find(pool: Pool, reference: str, narrowed: RunFilter | None = None) -> RunRo
 
 
 def with_keys(pool: Pool, keys: list[tuple[str, int]]) -> list[RunRow]:
-    """Each key is a run's id and its minute."""
+    """Return the rows of the runs with these keys. Each key is a run's id and its minute."""
     if not keys:
         return []
     query = "SELECT * FROM _runs FINAL WHERE minute IN {minutes:Array(UInt32)} AND run_id IN {ids:Array(String)}"
@@ -98,7 +101,7 @@ def latest_start_us(pool: Pool) -> int | None:
 
 
 def counterpart(pool: Pool, run: RunRow, other: str) -> RunRow:
-    """The run that `other` names; without one, the agent's last good run before this."""
+    """Return the run that `other` names or, if it is empty, the agent's last successful run before this one."""
     if other:
         return find(pool, other, RunFilter(agent=run.agent))
     wanted = RunFilter(agent=run.agent, status=["ok"], until=moment(run.started_us + 1).isoformat(), limit=2)

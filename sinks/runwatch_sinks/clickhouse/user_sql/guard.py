@@ -1,10 +1,12 @@
-"""Users' SQL: one SELECT over the views, and nothing else.
+"""Restricts users' SQL to one SELECT over the views.
 
 `readonly` is not enough: it lets a query read files, write them with INTO OUTFILE, and change its own limits, and the
-embedded engine has no users or grants. So the engine parses the query, and every node of its tree has to be on a list.
+embedded engine has no users or grants. So the engine parses the query, and every node of its syntax tree has to be on
+an allowlist.
 
-A quoted name may hold a line break, and so forge lines of the tree. That can add lines and never remove one, which is
-why each rule refuses on a line (or on a line and the next), and none allows on account of the lines around it.
+A quoted name may hold a line break, and so forge lines in the printed tree. That can add lines but never remove one. So
+each rule refuses a query because of one line (or a line and the next), and no rule allows a line because of the lines
+around it.
 """
 
 import re
@@ -49,7 +51,7 @@ class Guard:
         self._forbidden_functions = self._forbidden_scalars | {*table_functions} - allowed - _TABLE_FUNCTIONS
 
     def checked(self, connection: Connection, query: str) -> str:
-        """The query in the engine's own words, which is what should be run."""
+        """Return the query as the engine formats it, which is the text to run. Raises QueryRefused if not allowed."""
         # As a parameter the text is parsed and cannot run. This also refuses a second statement.
         canonical = str(connection.select_column("SELECT formatQuery({query:String})", query=query)[0])
         if canonical == "SHOW TABLES":
@@ -84,7 +86,7 @@ class Guard:
                     raise QueryRefused(f"the table function {name} is not allowed; {_READS}")
             elif node == "Function" and name.lower() in self._forbidden_functions:
                 raise QueryRefused(f"the function {name} is not allowed")
-            # Where a lambda may stand, so may a function's bare name: `arrayMap(file, paths)`.
+            # A function's bare name can be passed wherever a lambda can: `arrayMap(file, paths)`.
             if node == "Identifier" and takes_functions and name.lower() in self._forbidden_scalars:
                 raise QueryRefused(f"the function {name} is not allowed; if it is your alias, choose another")
             # A plain identifier can name a table too: `x IN table`.
@@ -95,7 +97,10 @@ class Guard:
 
 
 def _sort_functions(connection: Connection) -> tuple[set[str], set[str]]:
-    """The engine's functions: allowed, and not. A name in neither is an aggregate's variant, or an error."""
+    """Return the names of the engine's allowed functions, and those of its forbidden ones.
+
+    A name in neither set is a variant of an aggregate function, or does not exist.
+    """
     functions = connection.select_column(
         "SELECT (lower(name), lower(alias_to), categories, is_aggregate) FROM system.functions"
     )

@@ -17,16 +17,17 @@ _SERVER_BUSY = (202, 203)
 
 
 class UserSql:
-    """Give it a pool of its own, so that slow queries do not hold up the pages."""
+    """Runs users' queries. Give it a pool of its own, so that slow queries do not hold up the pages."""
 
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
         self._guard: Guard | None = None
 
     def run(self, query: str, *, as_arrays: bool = False) -> bytes:
-        """A line of JSON for each row: an object; or an array, after a line of names.
+        """Run a query, and return one line of JSON for each row.
 
-        Raises QueryRefused or Unavailable.
+        Each row is an object or, with `as_arrays`, an array after a first line of column names. Raises QueryRefused or
+        Unavailable.
         """
         if not query.strip():
             raise QueryRefused("the query is empty")
