@@ -198,7 +198,8 @@ class Metrics(Collector):
             seconds = ((call.ended_us or call.started_us) - call.started_us) / 1e6
             self._llm_duration.labels(*labels).observe(seconds, {"run_id": call.run_id})
         increases[counter, (*labels, call.status)] += 1
-        increases[counter, (*labels, "failed")] += 0  # so that the first failure is an increase
+        # Create the series now, so that the first failure shows as an increase.
+        increases[counter, (*labels, "failed")] += 0
 
     def _observe_spending(self, call: Span, labels: _Labels, increases: _Increases) -> None:
         read, written = call.cache_read_tokens or 0, call.cache_write_tokens or 0

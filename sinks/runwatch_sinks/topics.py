@@ -63,7 +63,8 @@ class Topics(msgspec.Struct, frozen=True):
                 else:
                     admin.create_topics([NewTopic(topic, count, replicas, config=config)])[topic].result(30)
             except KafkaException as error:
-                if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:  # another `migrate` was quicker
+                # Another `migrate` may have created it first.
+                if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
                     raise Unavailable(f"Kafka refused to set up the topic {topic}: {error.args[0].str()}") from None
         return self.count_partitions() if self.runs in existing else partitions
 

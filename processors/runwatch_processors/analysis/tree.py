@@ -22,7 +22,7 @@ class Tree:
         self.depths: dict[str, int] = {}
         self._place(self._children[""])
         for span in self.spans.values():
-            if span.span_id not in self.depths:  # its parents form a cycle
+            if span.span_id not in self.depths:  # The span was not reached, so its ancestors form a cycle.
                 self._children[span.parent_id].remove(span)
                 self._children[""].append(span)
                 self._place([span])

@@ -108,7 +108,7 @@ class Span(Metered, kw_only=True):
     has_input: bool = False
     input_digest: int = 0
     reply_is_cut: bool = False
-    fingerprint: int = 0  # these three are for the loop rule
+    fingerprint: int = 0  # `fingerprint`, `conversation` and `prompt_chars` are for the loop rule.
     conversation: int = 0
     prompt_chars: int = 0
     # The payloads. They are written once and are not kept in memory.
@@ -125,7 +125,7 @@ class Span(Metered, kw_only=True):
 
 class Correction(Metered, kw_only=True):
     revision: int
-    counted: bool  # false for a span that only repeats another's call
+    counted: bool  # This is false for a span that is not counted as a call, such as a duplicate.
     # On a duplicate, this is the id of the counted span, if that span shows everything that this one does.
     same_as: str = ""
     # On a counted call, this is the parent of its outermost duplicate, which may differ from its own parent.
@@ -162,7 +162,8 @@ class RunRow(_Row, kw_only=True):
     cache_write_tokens: int = 0
     cost_usd: Decimal | None = None
     unpriced_calls: int = 0
-    model_costs: dict[str, Decimal | None] = field(default_factory=dict)  # so that charts need not read spans
+    # The costs are kept here so that charts need not read spans.
+    model_costs: dict[str, Decimal | None] = field(default_factory=dict)
     failed_span_id: str = ""
     failed_step: str = ""
     # This is the enclosing step if `failed_step` is a model call or a request, and otherwise equals `failed_step`.

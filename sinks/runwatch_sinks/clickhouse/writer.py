@@ -21,7 +21,7 @@ from runwatch_sinks.clickhouse.connection import Connection
 
 _IDS_PER_QUERY = 2000  # a server takes parameters of up to 128 KiB
 _OF_RUNS = "WHERE minute IN {minutes:Array(UInt32)} AND run_id IN {ids:Array(String)}"
-# Most of what `without_bulk` drops is not even read.
+# This selects roughly what `without_bulk` keeps, so most of what it drops is never read.
 _SPAN_COLUMNS = f"""
     * EXCEPT (input, output, params, traceback)
     REPLACE (

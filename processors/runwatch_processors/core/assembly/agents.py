@@ -24,7 +24,8 @@ class Agents:
         self._spans = spans
         self._children: defaultdict[str, dict[str, None]] = defaultdict(dict)
         self._nearest: dict[str, str] = {}  # for each span, the id of the nearest agent above it
-        self._summing: set[str] = set()  # agents with usage reported beneath them
+        # These agents have usage reported beneath them, so their own usage is only a sum.
+        self._summing: set[str] = set()
         # These hold the model spans that have usage, and the agent spans that have usage.
         self._calls, self._hosted = Timeline(), Timeline()
 

@@ -19,8 +19,9 @@ from runwatch_processors.core.rows import Correction, Metered, Span
 class Recount(Struct):
     """What changed since the last count."""
 
-    finished: list[Span] = field(default_factory=list)  # calls that had not been counted as ended
-    spent: list[Span] = field(default_factory=list)  # calls, each holding only the usage that is new
+    finished: list[Span] = field(default_factory=list)  # These calls have ended since the last count.
+    # Each of these calls holds only the usage that is new since the last count.
+    spent: list[Span] = field(default_factory=list)
     corrections: list[Correction] = field(default_factory=list)
 
 

@@ -27,7 +27,7 @@ class Duplicates:
     def __init__(self, spans: Mapping[str, Span]) -> None:
         self._spans = spans
         self._groups: dict[str, list[str]] = {}  # the members of a group share one list
-        self.wrappers: set[str] = set()  # spans with a duplicate inside them
+        self.wrappers: set[str] = set()  # These spans have a duplicate inside them.
         self._waiting_for: defaultdict[str, list[str]] = defaultdict(list)
         self._timelines: defaultdict[tuple[str, str], Timeline] = defaultdict(Timeline)
 

@@ -39,11 +39,11 @@ def trace_failure(root: Span, spans: Mapping[str, Span], unwell: Iterable[Span],
 
 
 def _classified(failed: list[Span]) -> tuple[str, list[Span]]:
-    """Return the innermost error class, and the spans from which to take the error's type and message.
+    """Return the failure's error class, and the spans from which to take the error's type and message.
 
-    `failed` is ordered from the innermost span outwards. An error that has a type keeps its class on the way up, unless
-    an exception of another type takes its place. A `KeyError` is not a server error, even if the request around it was
-    answered with a 500.
+    `failed` is ordered from the innermost span outwards, and the first class that is not `other` is used. An error that
+    has a type keeps its class on the way up, unless an exception of another type takes its place. A `KeyError` is not a
+    server error, even if the request around it was answered with a 500.
     """
     inner_type = ""
     for place, span in enumerate(failed):

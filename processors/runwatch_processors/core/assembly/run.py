@@ -43,7 +43,7 @@ class Run:
         self.silent = row.silent if row else False
         self.heartbeat_s = row.heartbeat_s if row else None
         self.imported = row.imported if row else True
-        self.weight = 0  # the memory that its spans take, in typical spans
+        self.weight = 0  # This is the memory that the run's spans take, measured in typical spans.
         self._first_us, self._last_us = (row.first_us, row.last_us) if row else (2**63, 0)
         self._start_range: tuple[int, int] | None = 2**63, 0
         self._unfinished: dict[str, Span] = {}

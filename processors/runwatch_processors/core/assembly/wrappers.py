@@ -25,7 +25,7 @@ class Wrappers:
         self._calls: dict[str, Span] = {}
         self._links: dict[str, Span] = {}
         self._entries: dict[str, Span] = {}
-        self._unplaced: dict[str, Span] = {}  # the calls that have not been followed up to a request yet
+        self._unplaced: dict[str, Span] = {}  # These calls have not been traced up to a request yet.
         self._framework_ids: set[str] = set()
         self._request_id = ""  # `_unplaced` and `_framework_ids` were computed for this request.
 

@@ -46,7 +46,7 @@ class Rates(Struct, frozen=True, kw_only=True):
     reasoning: Rate
     request: Decimal = _ZERO
     tools: Mapping[str, Decimal] = {}
-    is_exact: bool = True  # false where these stand in for rates that are not listed
+    is_exact: bool = True  # This is false if these rates are a substitute for rates that are not listed.
     # The remaining fields are for built-in rates. Configured rates cover tokens of every modality.
     calculate: Callable[[genai_prices.Usage], Decimal] | None = None
     units: frozenset[str] = _TOKEN_UNITS  # These are the units that the rates cover.

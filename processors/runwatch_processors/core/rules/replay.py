@@ -27,7 +27,7 @@ def replay_run(
     stalls = Stalls(rules, TimerQueue(longest_gap_s=math.inf))
     waits_us = sorted({round(rule.above * 1e6) + 1 for rule in rules if rule.when == "step_stalled"})
     moments: list[tuple[int, Span | str | None]] = [*notes]
-    spans = [replace(span, original_usd=None) for span in spans]  # a backtest goes by the corrected costs
+    spans = [replace(span, original_usd=None) for span in spans]  # A backtest uses the repriced costs.
     for span in sorted(spans, key=lambda span: span.status == "running", reverse=True):
         # Only the SDK reports that a span has started. An OTLP span first arrives when it has ended.
         if span.ended_us is None or row.heartbeat_s is not None:

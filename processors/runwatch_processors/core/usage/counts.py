@@ -157,7 +157,7 @@ def is_implied(unit: str) -> bool:
 
 
 def _recognized(usage: dict[str, Json]) -> tuple[dict[str, Json], tuple[str, ...]]:
-    """The object in a form that an extractor reads, with that extractor's provider and flavours."""
+    """Return the usage object in a form that an extractor can read, and that extractor's provider and flavours."""
     if "prompt_tokens" in usage:
         is_perplexitys = "citation_tokens" in usage or "num_search_queries" in usage
         return usage, ("perplexity", "default") if is_perplexitys else ("openai", "chat")
@@ -231,7 +231,7 @@ def _places(provider_id: str, *flavors: str) -> _Place:
     for extractor in provider.extractors or ():
         for mapping in extractor.mappings if extractor.api_flavor in flavors else ():
             place = _place_at(root, [mapping.path] if isinstance(mapping.path, str) else mapping.path)
-            if mapping.dest not in place.units:  # flavours have paths in common
+            if mapping.dest not in place.units:  # Several flavours may have the same path.
                 place.units.append(mapping.dest)
     for unit, paths in _ELSEWHERE.items():
         for path in paths.split():

@@ -115,7 +115,7 @@ def _decoded(value: Json) -> Json:
 
 def _as_tags(tags: Json) -> list[str]:
     if isinstance(tags := parsed(tags), str):
-        tags = tags.split(", ")  # as LangSmith joins them
+        tags = tags.split(", ")  # LangSmith joins tags into one string.
     return [tag for tag in tags if isinstance(tag, str)] if isinstance(tags, list) else []
 
 

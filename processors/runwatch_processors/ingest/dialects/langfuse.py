@@ -24,7 +24,7 @@ def _dig(span: OtelSpan, kind: Kind) -> None:
         _dig_usage(span)
     if kind == "llm":
         _separate_tools(span)
-        # Its metadata values are JSON, quotes and all.
+        # Langfuse's metadata values are JSON, so strings include their quotes.
         span.found["gen_ai.provider.name"] = span.text([f"{_PREFIX}metadata.ls_provider"]).strip('"') or None
         with suppress(ValueError, OverflowError):
             first_token = datetime.fromisoformat(span.text([f"{_PREFIX}completion_start_time"]).strip('"'))

@@ -21,7 +21,7 @@ def _dig(span: OtelSpan, kind: Kind) -> None:
         for name, count in re.findall(r"'(cache_\w+)': (\d+)", span.text(["gen_ai.usage.input_token_details"])):
             span.found[f"gen_ai.usage.{name}.input_tokens"] = count
     for event in span.events:
-        # Every exception is a plain Exception, whose message is the real one's repr and traceback.
+        # LangSmith reports every exception as a plain Exception, whose message is the real one's repr and traceback.
         if found := _REPR_AND_TRACEBACK.fullmatch(str(event.attributes.get("exception.message"))):
             parts = {"type": found[1], "message": found[3], "stacktrace": found[4]}
             event.attributes |= {f"exception.{name}": text for name, text in parts.items() if text is not None}

@@ -56,7 +56,8 @@ class Reader:
             self._documents[file], self._document_chars = [text], 0
             return []
         if text[:1].strip() not in ("", "}", "]") or self._document_chars > MAX_DOCUMENT_CHARS:
-            return self.end_of_file(file) + self._read_text(file, text, 1)  # it was not indented JSON after all
+            # The buffered lines were not indented JSON after all.
+            return self.end_of_file(file) + self._read_text(file, text, 1)
         document.append(text)
         self._document_chars += len(text)
         return self.end_of_file(file) if text[:1] in ("}", "]") else []

@@ -184,7 +184,7 @@ class Processor:
             partition = record.partition
             start = expected.get(partition, self._committed(partition))
             if record.offset < start and partition in expected:
-                continue  # stored by an earlier try at this batch
+                continue  # An earlier attempt at this batch stored the record.
             if record.offset > start:
                 yield from self._rereader.read(partition, range(start, record.offset))
             expected[partition] = record.offset + 1

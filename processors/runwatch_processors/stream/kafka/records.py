@@ -14,7 +14,7 @@ from runwatch_processors.core.records import Record, RejectedEvent, Repricing
 from runwatch_processors.ingest.intake import Intake, Malformed, check_breadth
 
 TICK_KEY = b"tick"
-AFTER_REFUSAL = b"refused"  # a tick's value, which is otherwise empty
+AFTER_REFUSAL = b"refused"  # This is a tick's value after a refused request. A tick is otherwise empty.
 REJECTED_KEY = b"rejected"
 REPRICE_KEY = b"reprice"
 # A gateway has already searched these events for secrets. Skipping the search saves a fifteenth of a processor's work.

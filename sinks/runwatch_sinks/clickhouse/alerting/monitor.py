@@ -49,7 +49,7 @@ class Monitor:
         for alert in self._connection.select(Alert, query):
             if alert.rule in latest:
                 latest[alert.rule][alert.subject] = alert
-            elif alert.is_firing:  # its rule has been removed
+            elif alert.is_firing:  # The alert's rule has been removed.
                 changed.append(lifecycle.resolve(alert, now_us))
         for rule in self._rules:
             if rule.name not in self._judges:

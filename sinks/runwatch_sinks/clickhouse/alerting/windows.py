@@ -86,9 +86,7 @@ class Ends(NamedTuple):
         return max(-((self.first_us - time_us) // self.step_us), 0)
 
     def opening(self, rule: Rule) -> range:
-        """Return the first steps, up to the one at which a whole window has passed and a job that never ran
-        is overdue.
-        """
+        """Return the steps up to the one at which a whole window has passed, when a job that never ran is overdue."""
         return range(min(self.step_at(self.first_us + round(rule.window_s * 1e6) + 1) + 1, self.steps))
 
 

@@ -52,7 +52,7 @@ class FailureGroup(Struct):
     failed_in: str
     failed_step: str
     error_class: str
-    error_type: str  # only for the class `other`
+    error_type: str  # This is set only for the class `other`.
     all_groups: int
     runs: int
     latest_us: int

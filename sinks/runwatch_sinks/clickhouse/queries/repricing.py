@@ -35,7 +35,7 @@ class ModelChange(Struct):
 
 
 class Preview(Struct):
-    run_ids: list[str] = field(default_factory=list)  # of the runs that change
+    run_ids: list[str] = field(default_factory=list)  # These are the runs whose cost would change.
     models: dict[str, ModelChange] = field(default_factory=dict)
     last: RunKey | None = None  # The next page begins after this key. It is None if this page is empty.
 
