@@ -8,7 +8,7 @@ demo: .venv/local
 	@$(BIN)/runwatch demo
 
 test: .venv/dev
-	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup $(ARGS)
 
 bench: .venv/dev
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -29,6 +29,17 @@ def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail if any test is skipped")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Keep each file on one worker, and all tests of the shared Kafka deployment on one, so that it starts once."""
+    for item in items:
+        params = item.callspec.params if hasattr(item, "callspec") else {}
+        is_shared = "on_kafka" in item.fixturenames or (
+            params.get("deployment") == "on_kafka" and not hasattr(item.module, "deployment")
+        )
+        item.add_marker(pytest.mark.xdist_group("on_kafka" if is_shared else item.module.__name__))
+
+
 def pytest_sessionfinish(session):
     skipped = session.config.pluginmanager.get_plugin("terminalreporter").stats.get("skipped")
     if skipped and session.config.getoption("--no-skips"):
