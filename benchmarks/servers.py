@@ -20,7 +20,7 @@ from scripts.kafka import TOOLS
 ROOT = TOOLS.parent
 MLFLOW_VERSION = "3.18.2"
 _RUNWATCH = [sys.executable, "-m", "runwatch_server"]
-_PATIENCE_S = 600
+_TIMEOUT_S = 600
 
 for _name in [name for name in os.environ if name.startswith(("RUNWATCH_", "OTEL_"))]:
     del os.environ[_name]  # nothing is to reach a runwatch that is in use
@@ -35,7 +35,7 @@ class Server:
         self.ready_s = 0.0
 
     def ask(self, path: str, body: bytes | None = None) -> bytes:
-        with urllib.request.urlopen(self.url + path, body, _PATIENCE_S) as response:
+        with urllib.request.urlopen(self.url + path, body, _TIMEOUT_S) as response:
             answer: bytes = response.read()
             return answer
 
@@ -60,7 +60,7 @@ class Server:
 
 
 def until(condition: Callable[[], object], every_s: float = 0.02) -> None:
-    deadline = time.monotonic() + _PATIENCE_S
+    deadline = time.monotonic() + _TIMEOUT_S
     while time.monotonic() < deadline:
         with suppress(OSError):
             if condition():

@@ -111,7 +111,7 @@ def overload(rig):
 def broken_order(rig):
     """The harness must notice."""
     faults.acknowledge_before_writing(rig)
-    with pytest.raises(Mismatch, match=r"calls: \d+ missing") as caught, rig.trial(patience_s=3):
+    with pytest.raises(Mismatch, match=r"calls: \d+ missing") as caught, rig.trial(timeout_s=3):
         faults.kill(rig, rig.deployment.processors[0])
     return f"caught: {caught.value}".partition(", such as")[0]
 

@@ -16,7 +16,7 @@ from tests.support.deployments import Embedded, OnKafka
 from tests.support.processes import eventually
 from tests.support.receiver import Receiver
 
-_PATIENCE_S = 120
+_TIMEOUT_S = 120
 
 interrupted = threading.Event()  # Ctrl-C reaches only the main thread, and the others would go on starting processes
 
@@ -87,13 +87,13 @@ class Rig(ExitStack):
     def wait_for_answers(self, count):
         """Until so many more requests have been acknowledged."""
         wanted = self._load.answers[200] + count
-        eventually(lambda: self._load.answers[200] >= wanted, _PATIENCE_S)
+        eventually(lambda: self._load.answers[200] >= wanted, _TIMEOUT_S)
 
     def new_rng(self):
         return random.Random(self.rng.getrandbits(64))
 
     @contextmanager
-    def trial(self, agents=None, patience_s=_PATIENCE_S):
+    def trial(self, agents=None, timeout_s=_TIMEOUT_S):
         """The body is the fault. Raises Mismatch unless everything since the rig began then matches the ledger."""
         self.heal()
         agents = agents or Agents(self.ledger.agent, self.new_rng())
@@ -113,7 +113,7 @@ class Rig(ExitStack):
             finish(real)
         if self.on_kafka:
             self._catch_up()
-        self._audit(patience_s)
+        self._audit(timeout_s)
 
     def _poison(self):
         if self.on_kafka:
@@ -130,10 +130,10 @@ class Rig(ExitStack):
             return offsets
 
         while reached != ends:
-            reached = eventually(further, _PATIENCE_S, every=1)
+            reached = eventually(further, _TIMEOUT_S, every=1)
 
-    def _audit(self, patience_s):
-        deployment, ledger, deadline = self.deployment, self.ledger, time.monotonic() + patience_s
+    def _audit(self, timeout_s):
+        deployment, ledger, deadline = self.deployment, self.ledger, time.monotonic() + timeout_s
 
         def differences():
             found = [*audit.in_sql(deployment, ledger), *audit.at_webhook(self.receiver, ledger)]

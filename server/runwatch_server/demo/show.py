@@ -32,7 +32,7 @@ _STORIES = {
 # Short timeouts, so that the killed run gets its verdict in seconds rather than half a minute.
 _LOST_AFTER_S, _HEARTBEAT_S = "3", "0.5"
 _USUAL_PORT = 4318
-_PATIENCE_S = 90
+_TIMEOUT_S = 90
 _INTERMISSION_S = 5
 
 
@@ -92,7 +92,7 @@ def _play(env: dict[str, str], api: Api, ui_url: str | None) -> None:
                     console.print("           The agent is still running. Stopping it with SIGTERM.")
                     agent.terminate()
                 elif condition == SLACK_HANGS:
-                    services.slack_is_hanging.wait(_PATIENCE_S)
+                    services.slack_is_hanging.wait(_TIMEOUT_S)
                     time.sleep(0.5)
                     agent.kill()
             query = "SELECT 1 FROM runs WHERE run_id = RUN AND status != 'running'"
@@ -139,9 +139,9 @@ def _agent(env: dict[str, str]) -> Iterator[tuple["subprocess.Popen[str]", str]]
 
 def _rows(api: Api, run_id: str, query: str, failure: str, hint: str) -> list[dict[str, Any]]:
     """Poll the query until it has rows, and return them. Raises CommandError if none come in time."""
-    deadline = time.monotonic() + _PATIENCE_S
+    deadline = time.monotonic() + _TIMEOUT_S
     while not (answer := api.sql(query.replace("RUN", f"'{run_id}'")))[1]:
         if time.monotonic() > deadline:
-            raise CommandError(f"The run {run_id} {failure} within {_PATIENCE_S} s. {hint}")
+            raise CommandError(f"The run {run_id} {failure} within {_TIMEOUT_S} s. {hint}")
         time.sleep(0.1)
     return [dict(zip(answer[0], row, strict=True)) for row in answer[1]]

@@ -24,7 +24,7 @@ from runwatch_server.cli.commands.options import AsJson
 from runwatch_server.cli.terminal import console, line, print_json, printable, status
 from runwatch_server.errors import CommandError
 
-_PATIENCE_S = 15
+_TIMEOUT_S = 15
 
 
 class Result(NamedTuple):
@@ -108,9 +108,9 @@ def _ask() -> str:
 def _await(token: str) -> str:
     api, began = Api(), time.monotonic()
     while not api.sql(f"SELECT 1 FROM logs WHERE run_id = '{PROBE_RUN_ID}' AND endsWith(message, '{token}')")[1]:
-        if time.monotonic() - began > _PATIENCE_S:
+        if time.monotonic() - began > _TIMEOUT_S:
             raise CommandError(
-                f"The probe was not stored within {_PATIENCE_S} s. Check that `runwatch process` runs, what its "
+                f"The probe was not stored within {_TIMEOUT_S} s. Check that `runwatch process` runs, what its "
                 "/readyz says and whether it is behind, and that every role has the same Kafka prefix and database."
             )
         time.sleep(0.1)
