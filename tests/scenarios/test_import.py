@@ -99,18 +99,21 @@ def test_follow_waits_for_whole_lines_survives_rotation_and_treats_new_runs_as_l
         return line("followed", status, agent_id=str(run_id), time=time.time()) + "\n"
 
     log, run_id = tmp_path / "log", uuid.uuid4()
-    log.write_text(record("started") + record("completed")[:30])
+    unended = json.dumps(json.loads(record("completed")) | {"step_name": "other"})
+    log.write_text(record("started") + unended[:30])
     follower = Process(
         [*RUNWATCH, "import", "--follow", log], tmp_path / "out", RUNWATCH_URL=embedded.gateway.url
     ).start()
     try:
         embedded.run(run_id.hex, status="running", imported=False)
+        with log.open("a") as old:
+            old.write(unended[30:])
         log.rename(tmp_path / "log.1")
         log.write_text(record("failed"))
         embedded.run(run_id.hex, status="failed")
     finally:
         assert follower.stop(signal.SIGTERM) == 0
-    assert follower.log.read_text().splitlines() == ["Imported 1 run from 2 records.", "Skipped 0 lines."]
+    assert follower.log.read_text().splitlines() == ["Imported 1 run from 3 records.", "Skipped 0 lines."]
     assert embedded.metric("runwatch_runs_total", agent="followed", status="failed") == 1
 
 

@@ -95,9 +95,12 @@ class Importer:
 
     def _read_on(self, sources: list[Source]) -> None:
         for source in sources:
+            is_rotated = source.is_rotated()  # asked first, so that the old file is then read to its very end
             for lines in source.batches():
                 self._take(source, lines)
-            source.reopen_if_rotated()
+            if is_rotated:
+                self._take(source, source.last_line())
+                source.reopen()
 
     def _take(self, source: Source, lines: list[bytes]) -> None:
         for line in lines:

@@ -49,8 +49,7 @@ class Source:
     def batches(self) -> Iterator[list[bytes]]:
         """Yield the complete lines that are available now, in batches as they are read."""
         if self.can_grow and self._was_rewritten():
-            self._raw.close()
-            self._open()
+            self.reopen()
         while chunk := self._read():
             end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r", 0, -1)) + 1
             if end:
@@ -64,14 +63,16 @@ class Source:
         """Return the final line if it has no line ending. Call this only when no more data will come."""
         return self._lines(b"")
 
-    def reopen_if_rotated(self) -> None:
+    def is_rotated(self) -> bool:
+        """Whether the name now belongs to another file."""
         try:
-            status = self._path.stat() if self._path else None
+            return self._path is not None and self._path.stat().st_ino != self._inode
         except OSError:
-            return  # the new file is not there yet
-        if status is not None and status.st_ino != self._inode:
-            self._raw.close()
-            self._open()
+            return False  # the new file is not there yet
+
+    def reopen(self) -> None:
+        self._raw.close()
+        self._open()
 
     def _was_rewritten(self) -> bool:
         """Whether the file was truncated or overwritten since the last check.
