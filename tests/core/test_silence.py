@@ -155,7 +155,7 @@ def test_finished_runs_leave_nothing_behind_but_a_bounded_cache():
         settle(assembler, [Record(partition=0, position=position, time_s=T0_S, events=events)])
 
     assert len(assembler._cache) == 20
-    assert not assembler._partitions[0].silence._started_s
+    assert not assembler._partitions[0].timers._started_s
 
 
 def test_the_cache_weighs_a_run_by_what_it_holds():

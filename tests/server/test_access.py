@@ -125,8 +125,9 @@ def test_users_sql_runs_as_the_read_only_user(tmp_path):
     }
     api = Role(tmp_path, "serve", **env)
     migrate = (
-        "from runwatch_server.config.settings import Settings; from runwatch_sinks import clickhouse, schema\n"
-        "schema.migrate(clickhouse.Connection(Settings.read().address(), create=True))"
+        "from runwatch_server.config.settings import Settings\n"
+        "from runwatch_sinks.clickhouse import connection, schema\n"
+        "schema.migrate(connection.Connection(Settings.read().address(), create=True))"
     )
     try:
         storage.start()
