@@ -76,7 +76,8 @@ def test_the_demo_gives_its_verdicts_and_its_alert(request, tmp_path, source):
     assert re.search(r"alert +A run of chronos has repeated fetch_headlines.*\n.*still running", printed)
     assert re.findall(r"cause +([\w ]+)", printed) == ["Rate limit", "Killed or cut off"]
     assert re.search(
-        r'where +chronos > post > post_to_slack .*arguments +\{"channel":"#morning".*state +\{"meetings"',
+        r'where +chronos > post > post_to_slack .*arguments +post_to_slack: \{"channel":"#morning"'
+        r'.*state +\{"meetings"',
         printed,
         re.DOTALL,
     )
